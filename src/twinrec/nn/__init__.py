@@ -1,0 +1,1 @@
+"""The differentiable parts: propagation, encoders, views and losses."""

@@ -1,0 +1,82 @@
+"""The user-item graph, and the one propagation over it."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+
+
+class Graph:
+    """The symmetrically normalised adjacency A = D^-½ B D^-½. Nodes are users, then items.
+
+    `dtype` is what products read; they accumulate and return float32.
+    """
+
+    def __init__(self, matrix: sparse.csr_array, device: torch.device, dtype: torch.dtype) -> None:
+        self.n_users, self.n_items = matrix.shape
+        self.n_nodes = self.n_users + self.n_items
+        self.dtype = dtype
+
+        by_item = matrix.tocsc()
+        neighbours = np.concatenate([matrix.indices + self.n_users, by_item.indices])
+        offsets = np.concatenate([matrix.indptr[:-1], by_item.indptr + matrix.nnz])
+        weights = np.concatenate([matrix.data, by_item.data])
+        degrees = np.concatenate([matrix.sum(axis=1), matrix.sum(axis=0)])
+
+        self._neighbours = torch.as_tensor(neighbours, dtype=torch.int32, device=device)
+        self._offsets = torch.as_tensor(offsets, dtype=torch.int32, device=device)
+        # D^-½ is applied to rows and not to edges, since a plain sum is the faster kernel.
+        self._weights = None if (weights == 1).all() else torch.as_tensor(weights, device=device)
+        degree = torch.as_tensor(degrees, dtype=torch.float32, device=device)
+        self._scale = torch.where(degree > 0, degree.rsqrt(), 0)[:, None]
+        # Each node's chance to be an end of a sampled pair.
+        self.shares = (degree / (degree.sum() / 2)).clamp_max(1)
+
+    def propagate(self, vectors: Tensor, first: int = 1, last: int = 1) -> Tensor:
+        """Return the mean of A^l · vectors over l = first..last. Differentiable."""
+        return _Propagate.apply(vectors, self, first, last) if last else vectors  # type: ignore[no-any-return]
+
+    def _mean_of_powers(self, vectors: Tensor, first: int, last: int) -> Tensor:
+        # Horner's rule on D^-½ · vectors, where one layer is D^-1 B.
+        inward, between, outward = (
+            factor.to(self.dtype)
+            for factor in (self._scale, self._scale.square(), self._scale / (last - first + 1))
+        )
+        start = vectors.to(self.dtype) * inward
+        total = self._sum_neighbours(start)
+        for layer in range(last - 1, 0, -1):
+            if layer >= first:
+                torch.addcmul(start, total, between, out=total)
+            else:
+                total.mul_(between)
+            total = self._sum_neighbours(total)
+        total = total.mul_(outward).float()
+        return total.add_(vectors, alpha=1 / (last + 1)) if first == 0 else total
+
+    def _sum_neighbours(self, vectors: Tensor) -> Tensor:
+        # A CSR product, and several times faster than torch.sparse.mm on a CPU.
+        return embedding_bag(
+            self._neighbours,
+            vectors,
+            self._offsets,
+            mode="sum",
+            per_sample_weights=None if self._weights is None else self._weights.to(self.dtype),
+            include_last_offset=True,
+        )
+
+
+class _Propagate(torch.autograd.Function):
+    """A is symmetric, so the gradient is the same product again and nothing is stored."""
+
+    @staticmethod
+    def forward(ctx: Any, vectors: Tensor, graph: Graph, first: int, last: int) -> Tensor:
+        ctx.product = graph, first, last
+        return graph._mean_of_powers(vectors, first, last)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+        graph, first, last = ctx.product
+        return graph._mean_of_powers(gradient, first, last), None, None, None
