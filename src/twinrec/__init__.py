@@ -1,0 +1,56 @@
+"""Top-k recommendations from a log of who did what.
+
+>>> model = twinrec.fit("events.csv")
+>>> model.recommend(["ann", "bob"], k=10)
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from twinrec.data.interactions import Interactions
+    from twinrec.data.reading import read
+    from twinrec.data.splits import split
+    from twinrec.data.synthetic import demo_log
+    from twinrec.errors import TwinrecError
+    from twinrec.recipes.presets import preset
+    from twinrec.recipes.recipe import Recipe
+    from twinrec.recommender.model import Recommender, load
+    from twinrec.training.fitting import fit
+
+__all__ = [
+    "Interactions",
+    "Recipe",
+    "Recommender",
+    "TwinrecError",
+    "demo_log",
+    "fit",
+    "load",
+    "preset",
+    "read",
+    "split",
+]
+
+# Imported on first use, so that serving a model never loads PyTorch.
+_HOMES = {
+    "Interactions": "data.interactions",
+    "Recipe": "recipes.recipe",
+    "Recommender": "recommender.model",
+    "TwinrecError": "errors",
+    "demo_log": "data.synthetic",
+    "fit": "training.fitting",
+    "load": "recommender.model",
+    "preset": "recipes.presets",
+    "read": "data.reading",
+    "split": "data.splits",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'twinrec' has no attribute {name!r}")
+    return getattr(import_module(f"twinrec.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

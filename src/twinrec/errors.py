@@ -10,16 +10,20 @@ class TwinrecError(ValueError):
     """Bad input or settings. The message names the cause and the fix."""
 
 
+def first_complaint(report: ValidationError) -> str:
+    """Pydantic's report, as one line about the first bad value."""
+    error = report.errors()[0]
+    name = ".".join(map(str, error["loc"]))
+    if error["type"] == "value_error":
+        return str(error["ctx"]["error"])
+    if error["type"] == "extra_forbidden":
+        return f"there is no option {name!r}"
+    return f"{name} cannot be {error['input']!r}: {error['msg'].lower()}"
+
+
 @contextmanager
 def plain_validation_errors() -> Iterator[None]:
-    """Turn pydantic's report into one line about the first bad value."""
     try:
         yield
     except ValidationError as report:
-        error = report.errors()[0]
-        name = ".".join(map(str, error["loc"]))
-        if error["type"] == "value_error":
-            raise TwinrecError(str(error["ctx"]["error"])) from None
-        if error["type"] == "extra_forbidden":
-            raise TwinrecError(f"there is no option {name!r}") from None
-        raise TwinrecError(f"{name} cannot be {error['input']!r}: {error['msg'].lower()}") from None
+        raise TwinrecError(first_complaint(report)) from None

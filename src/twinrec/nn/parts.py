@@ -14,6 +14,7 @@ class Part:
     `twinrec models` and the saved manifest all derive from that declaration.
     """
 
+    structure: ClassVar[tuple[str, ...]] = ()  # Fields that are not parameters.
     __pydantic_fields__: ClassVar[dict[str, Any]]
     __dataclass_fields__: ClassVar[dict[str, Any]]
 

@@ -1,0 +1,3 @@
+from twinrec.cli.app import main
+
+main()

@@ -1,0 +1,42 @@
+"""Where results go: a table on a terminal, CSV in a pipe, or a file."""
+
+import json
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from twinrec.cli.terminal import results, say, show_table
+from twinrec.data.catalog import title_column
+from twinrec.recommender.export import write_csv, write_table
+from twinrec.recommender.model import Recommender
+
+_MOST_ROWS_SHOWN = 1000
+
+
+def emit(frames: Iterable[pl.DataFrame], out: Path | None, model: Recommender | None) -> None:
+    if out is not None:
+        write_table(frames, out)
+    elif not sys.stdout.isatty():
+        write_csv(frames, sys.stdout.buffer)
+    else:
+        frames = iter(frames)
+        first = next(frames)
+        shown = first.head(_MOST_ROWS_SHOWN)
+        shown = _with_titles(shown, model) if model else shown
+        show_table(shown.columns, shown.rows(), results)
+        if len(first) > len(shown) or next(frames, None) is not None:
+            say(f"These are the first {len(shown):,} rows; --out or a pipe takes them all.")
+
+
+def emit_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def _with_titles(lists: pl.DataFrame, model: Recommender) -> pl.DataFrame:
+    if model.catalog is None or (column := title_column(model.catalog)) is None:
+        return lists
+    titles = model.catalog[column].gather(model.item_ids.find(lists["item_id"]))
+    return lists.insert_column(2, titles.rename("title"))

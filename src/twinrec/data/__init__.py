@@ -1,0 +1,1 @@
+"""Reading logs into `Interactions`, splitting them, and fetching public data sets."""

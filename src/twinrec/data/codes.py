@@ -1,0 +1,98 @@
+"""Columns as small integer codes into their distinct values."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from twinrec.data.ids import WHOLE_FLOAT, Ids
+from twinrec.errors import TwinrecError
+
+MAX_ID_BYTES = 4096
+_SLOTS = 1 << 22
+
+
+class Coded:
+    """A column that is read batch by batch. Row r of a batch holds `values[codes[r]]`."""
+
+    def __init__(self, label: str) -> None:
+        self.label = label
+        self.values = pl.Series([""])  # Text. Code 0 is an empty cell.
+        self.batches: list[NDArray[np.uint32]] = []
+        self.dtype: pl.DataType = pl.String()
+        self._categorical = pl.Categorical(pl.Categories.random())
+        self._keeps_categories_alive = self.values.cast(self._categorical)
+        self._guesses = np.zeros(_SLOTS, np.uint32)
+
+    def add(self, cells: pl.Series) -> None:
+        self.dtype = cells.dtype
+        if cells.dtype.is_nested() or cells.dtype in (pl.Object, pl.Binary):
+            raise TwinrecError(f"{self.label} holds {cells.dtype}, and not text or numbers")
+        if cells.dtype.is_float():
+            cells = cells.fill_nan(None)
+        cells = cells.cast(pl.String).fill_null("")
+        # Polars' Categorical gives the codes, at 100 ns a cell. Most cells repeat an earlier one,
+        # so first guess the last code seen under the same hash, and check the guess.
+        slots = (cells.hash().to_numpy() & (_SLOTS - 1)).view(np.int64)
+        codes = self._guesses.take(slots)
+        wrong = (self.values.gather(codes) != cells).arg_true()
+        if len(wrong):
+            exact = cells.gather(wrong).cast(self._categorical)
+            rows, found = wrong.to_numpy(), exact.to_physical().to_numpy()
+            codes[rows] = self._guesses[slots[rows]] = found
+            fresh = pl.int_range(len(self.values), found.max() + 1, dtype=pl.UInt32, eager=True)
+            self.values.extend(fresh.cat.to(self._categorical).cast(pl.String))
+        self.batches.append(codes)
+
+    def finish(self) -> None:
+        """Free what only `add` needs."""
+        del self._guesses, self._categorical, self._keeps_categories_alive
+
+    def take(self, by_code: NDArray[np.generic], out: NDArray[np.generic]) -> None:
+        """Write `by_code[code]` for every row into `out`, and let go of the codes."""
+        end = len(out)
+        while self.batches:
+            codes = self.batches.pop()
+            by_code.take(codes, out=out[end - len(codes) : end], mode="clip")
+            end -= len(codes)
+
+
+def clean_ids(column: Coded) -> pl.Series:
+    """Each value as an id, in text, and null where it is empty."""
+    text = column.values.str.strip_chars()
+    text = text.set(text == "", None)
+    if (text.str.len_bytes() > MAX_ID_BYTES).any():
+        raise TwinrecError(f"{column.label} has an id of over {MAX_ID_BYTES:,} bytes, the limit")
+    dotted = text.filter(text.str.contains(".", literal=True))
+    rounded = dotted.filter(dotted.str.contains(r"^\d\.\d+[eE]\+\d\d$"))
+    if column.dtype.is_float():
+        limit = 2**24 if column.dtype == pl.Float32 else 2**53
+        rounded = text.filter(text.cast(float).abs() >= limit)
+    if len(rounded):
+        raise TwinrecError(
+            f"{column.label} holds {rounded[0]}, an id that has lost digits as a floating-point "
+            "number; export that column as text"
+        )
+    if len(dotted) == text.count() and dotted.str.contains(WHOLE_FLOAT).all():
+        return text.str.replace(WHOLE_FLOAT, "${1}")
+    return text
+
+
+def merge_ids(
+    texts: Sequence[pl.Series], dtype: pl.DataType | None
+) -> tuple[Ids, list[NDArray[np.int32]]]:
+    """Return the distinct ids of several files, and each text's position in them (-1 if null).
+
+    The ids get `dtype`; with none, they are integers if that changes no id's spelling.
+    """
+    # Short ids first: numbers sort alike as text or integers, and row order has no effect.
+    frame = pl.concat(texts).to_frame("id").with_row_index().drop_nulls()
+    ordered = frame.sort(pl.col("id").str.len_bytes(), "id")
+    is_new = ordered["id"].ne_missing(ordered["id"].shift())
+    positions = np.full(sum(map(len, texts)), -1, np.int32)
+    positions[ordered["index"].to_numpy()] = is_new.cum_sum().to_numpy() - 1
+    values = ordered["id"].filter(is_new)
+    typed = values.cast(dtype or pl.Int64, strict=False)
+    values = typed if typed.cast(pl.String).equals(values) else values
+    return Ids(values), np.split(positions, np.cumsum([len(text) for text in texts])[:-1])

@@ -1,0 +1,140 @@
+"""`Interactions`: a log as a sparse users × items matrix with its raw ids."""
+
+import hashlib
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from scipy import sparse
+
+from twinrec.data.ids import Ids
+from twinrec.errors import TwinrecError
+
+NO_TIME = np.iinfo(np.int64).min  # Sorts first, and is NumPy's NaT.
+
+
+@dataclass
+class Report:
+    """How a log was read."""
+
+    source: str = ""
+    form: str = ""
+    rows: int = 0
+    options: dict[str, Any] = field(default_factory=dict)  # The `Reading` options given.
+    has_header: bool = True
+    columns: dict[str, str] = field(default_factory=dict)  # By role.
+    skipped: dict[str, int] = field(default_factory=dict)  # Rows, by reason.
+    events: dict[str, int] = field(default_factory=dict)  # Rows counted, by event type.
+    notes: list[str] = field(default_factory=list)
+    time_problem: str | None = None  # Why the time column cannot order the log.
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """For each pair, in the matrix's order: when it first happened, and its first row."""
+
+    microseconds: NDArray[np.int64]
+    rows: NDArray[np.int32]
+
+
+@dataclass(frozen=True, repr=False)
+class Interactions:
+    """The distinct (user, item) pairs of a log. The matrix holds their weights, 1 by default."""
+
+    user_ids: Ids
+    item_ids: Ids
+    matrix: sparse.csr_array
+    timeline: Timeline | None = None
+    report: Report = field(default_factory=Report)
+
+    def __repr__(self) -> str:
+        users, items = self.matrix.shape
+        return f"Interactions({users:,} users, {items:,} items, {self.matrix.nnz:,} pairs)"
+
+    def require_timeline(self, purpose: str) -> Timeline:
+        if self.timeline is None:
+            problem = self.report.time_problem or "the log has none; name it with --time-col"
+            raise TwinrecError(f"{purpose} needs the time column, but {problem}")
+        return self.timeline
+
+    def pair_users(self) -> NDArray[np.int32]:
+        """The user of each pair. `matrix.indices` is its item."""
+        return np.repeat(np.arange(len(self.user_ids), dtype=np.int32), np.diff(self.matrix.indptr))
+
+    def select(self, keep: NDArray[np.bool_]) -> Self:
+        """Keep some pairs, and every id at its position."""
+        matrix, timeline = self.matrix, self.timeline
+        starts = np.searchsorted(np.flatnonzero(keep), matrix.indptr).astype(np.int32)
+        kept = sparse.csr_array((matrix.data[keep], matrix.indices[keep], starts), matrix.shape)
+        timeline = timeline and Timeline(timeline.microseconds[keep], timeline.rows[keep])
+        return replace(self, matrix=kept, timeline=timeline)
+
+    def compact(self) -> Self:
+        """Drop the users and items that have no pair."""
+        matrix = self.matrix
+        users = np.diff(matrix.indptr) > 0
+        items = np.zeros(matrix.shape[1], bool)
+        items[matrix.indices] = True
+        if users.all() and items.all():
+            return self
+        columns = (np.cumsum(items, dtype=np.int32) - 1)[matrix.indices]
+        starts = matrix.indptr[np.append(users, True)]
+        return replace(
+            self,
+            user_ids=Ids(self.user_ids.values.filter(users)),
+            item_ids=Ids(self.item_ids.values.filter(items)),
+            matrix=sparse.csr_array((matrix.data, columns, starts), (users.sum(), items.sum())),
+        )
+
+    def to_frame(self) -> pl.DataFrame:
+        """One row a pair: user_id, item_id, and any time and weight. In time order, if any."""
+        frame = pl.DataFrame(
+            {
+                "user_id": self.user_ids.values.gather(self.pair_users()),
+                "item_id": self.item_ids.values.gather(self.matrix.indices),
+            }
+        )
+        if (self.matrix.data != 1).any():
+            frame = frame.with_columns(pair_weight=self.matrix.data)
+        if self.timeline is not None:
+            times = self.timeline.microseconds
+            frame = frame.with_columns(time=pl.Series(times.view("datetime64[us]")))
+            frame = frame[np.lexsort((self.timeline.rows, times))]
+        return frame
+
+    def fingerprint(self) -> str:
+        """A digest of the ids, pairs, weights and times."""
+        digest = hashlib.sha256()
+        for ids in self.user_ids, self.item_ids:
+            digest.update(ids.values.cast(pl.String).str.join("\0").item().encode())
+        for array in self.matrix.indptr, self.matrix.indices, self.matrix.data:
+            digest.update(array.data)
+        if self.timeline is not None:
+            digest.update(self.timeline.microseconds.data)
+        return digest.hexdigest()
+
+    def describe(self) -> dict[str, Any]:
+        """Counts, density, degrees, the time span and how the log was read, ready for JSON."""
+        users, items = self.matrix.shape
+        span = None
+        if self.timeline is not None:
+            times = self.timeline.microseconds[self.timeline.microseconds != NO_TIME]
+            span = [str(np.datetime64(int(t) // 10**6, "s")) for t in (times.min(), times.max())]
+        return {
+            "users": int(users),
+            "items": int(items),
+            "pairs": int(self.matrix.nnz),
+            "density": float(self.matrix.nnz / users / items),
+            "items_per_user": _spread(np.diff(self.matrix.indptr)),
+            "users_per_item": _spread(np.bincount(self.matrix.indices, minlength=items)),
+            "time_span": span,
+            **vars(self.report),
+        }
+
+
+def _spread(degrees: NDArray[np.integer]) -> dict[str, int]:
+    marks = {"min": 0, "p10": 10, "median": 50, "p90": 90, "p99": 99, "max": 100}
+    values = np.percentile(degrees, list(marks.values()), method="lower")
+    return dict(zip(marks, values.tolist(), strict=True))

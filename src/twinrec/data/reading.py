@@ -1,0 +1,52 @@
+"""`read`: from anything that holds a log to `Interactions`."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from twinrec.data.events import Events
+from twinrec.data.interactions import Interactions
+from twinrec.data.options import Reading
+from twinrec.data.pairs import distinct_pairs, k_core
+from twinrec.data.public import PUBLIC, Part
+from twinrec.data.sources import tables
+from twinrec.data.splits import split
+from twinrec.errors import TwinrecError
+
+# These shape a training set. Applied to a test log, they would throw its events away.
+_TRAINING_ONLY = ("min_user", "min_item", "half_life")
+
+
+def read(log: Any, **options: Any) -> Interactions:
+    """Read a path, a public data set's training part, a frame or a SciPy matrix.
+
+    `options` are the fields of `Reading`, such as `user_col` and `min_rating`.
+    """
+    return _read(log, "train", options, {})
+
+
+def read_test(log: Any, training: Mapping[str, Any], **options: Any) -> Interactions:
+    """Read a test log with the options in a training log's description, unless overridden."""
+    skipped = (*_TRAINING_ONLY, *options)
+    like = {name: value for name, value in training["options"].items() if name not in skipped}
+    return _read(log, "test", options, like)
+
+
+def _read(log: Any, part: Part, options: dict[str, Any], like: dict[str, Any]) -> Interactions:
+    if isinstance(log, Interactions):
+        if options:
+            raise TwinrecError(f"the log is already read; pass {', '.join(options)} to read()")
+        return log
+    public = PUBLIC.get(log) if isinstance(log, str) else None
+    source = public.fetch(log, part) if public else log
+    reading = Reading.of(like | options | (public.options if public else {}))
+    events = Events(tables(source, reading), reading, remembered=set(like))
+    if isinstance(log, str | os.PathLike) and log != "-":
+        events.report.source = os.fspath(log)
+    events.report.options = Reading.of(options).given() | events.named_options
+    data = k_core(distinct_pairs(events), reading.min_user or 1, reading.min_item or 1).compact()
+    if public:
+        public.check_rows(log, part, data.report.rows)
+        if public.is_unsplit:
+            data = split(data, "random", test_size=0.2)[part == "test"]
+    return data

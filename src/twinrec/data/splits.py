@@ -1,0 +1,68 @@
+"""Splitting pairs into a training part and a held-out part."""
+
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twinrec.data.interactions import Interactions
+from twinrec.errors import TwinrecError
+
+Method = Literal["random", "last", "time"]
+
+
+def split(
+    data: Interactions, by: Method | None = None, test_size: float = 0.2, seed: int = 0
+) -> tuple[Interactions, Interactions]:
+    """Return a training part and a test part, which are disjoint and add up to `data`.
+
+    - "random": about `test_size` of each user's pairs. Every user keeps one for training.
+    - "last": the latest pair of each user who has two or more.
+    - "time": every pair that first happened after one cut, which leaves about `test_size`.
+
+    The default is "time" when the log has a time column, and "random" when it has none.
+    """
+    by = by or default_method(data)
+    held = held_out(data, by, test_size, seed)
+    if not held.any():
+        cause = "all pairs have one time" if by == "time" else "the users have too few pairs"
+        raise TwinrecError(f"a split by {by} leaves nothing to test on: {cause}")
+    return data.select(~held).compact(), data.select(held).compact()
+
+
+def default_method(data: Interactions) -> Method:
+    return "time" if data.timeline or data.report.time_problem else "random"
+
+
+def held_out(data: Interactions, by: Method, share: float, seed: int) -> NDArray[np.bool_]:
+    """Mark the pairs to hold out, in the matrix's order."""
+    if not 0 < share < 1:
+        raise TwinrecError(f"the test size is a share between 0 and 1, not {share}")
+    if by == "time":
+        return _after_cut(data.require_timeline("a split in time").microseconds, share)
+
+    users, degrees = data.pair_users(), np.diff(data.matrix.indptr)
+    if by == "last":
+        timeline = data.require_timeline("leave-last-out")
+        order = np.lexsort((timeline.rows, timeline.microseconds, users))
+        counts = np.ones_like(degrees)
+    elif by == "random":
+        if seed < 0:
+            raise TwinrecError("the seed cannot be negative")
+        random = np.random.default_rng(seed)
+        order = np.argsort(users + random.random(len(users)) / 2)
+        # Rounded up or down at random, so that light users give their share too.
+        counts = (degrees * share + random.random(len(degrees))).astype(degrees.dtype)
+    else:
+        raise TwinrecError(f"a split is by random, last or time; not {by!r}")
+    first_held = data.matrix.indptr[1:] - np.minimum(counts, degrees - 1)
+    held = np.empty(len(users), bool)
+    held[order] = np.arange(len(users)) >= first_held[users]
+    return held
+
+
+def _after_cut(times: NDArray[np.int64], share: float) -> NDArray[np.bool_]:
+    """Pairs with equal times stay together, on whichever side comes closer to the share."""
+    cut = np.quantile(times, 1 - share, method="lower")
+    choices = [held for held in (times > cut, times >= cut) if held.any() and not held.all()]
+    return min(choices, key=lambda held: abs(held.mean() - share), default=times > cut)

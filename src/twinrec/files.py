@@ -1,0 +1,51 @@
+"""Writing a file so that it is whole or absent, whatever happens."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from twinrec.errors import TwinrecError
+
+PARTIAL = ".partial"
+
+
+@contextmanager
+def replacing(path: Path, staging: Path | None = None) -> Iterator[BinaryIO]:
+    """Open a new file in `staging`, which takes the place of `path` once it is on disk."""
+    partial = (staging or path.parent) / f".{path.name[:100]}.{secrets.token_hex(4)}{PARTIAL}"
+    with explaining_failure(path):
+        try:
+            with partial.open("xb") as stream:
+                if path.exists():
+                    partial.chmod(path.stat().st_mode)
+                yield stream
+            commit(partial, path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def explaining_failure(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise TwinrecError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def commit(partial: Path, path: Path) -> None:
+    """Rename a finished file into place, so that even a power cut leaves the old or the new."""
+    _sync(partial, os.O_RDWR)
+    partial.replace(path)
+    if os.name == "posix":  # Windows cannot open a folder.
+        _sync(path.parent, os.O_RDONLY)
+
+
+def _sync(path: Path, flags: int) -> None:
+    descriptor = os.open(path, flags)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,1 @@
+"""Masked top-k selection and the metrics."""

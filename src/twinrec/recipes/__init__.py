@@ -1,0 +1,1 @@
+"""Recipes, the published models as presets, and their settings."""

@@ -1,0 +1,55 @@
+"""From a model's name, a TOML file and keywords to one recipe."""
+
+import os
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from twinrec.errors import TwinrecError
+from twinrec.recipes.presets import DEFAULT_MODEL, preset
+from twinrec.recipes.recipe import Recipe
+from twinrec.recipes.schedules import FAST, schedule_named
+from twinrec.recipes.settings import with_settings
+
+
+def resolve(
+    model: str | Recipe | None,
+    config: str | os.PathLike[str] | None,
+    changes: Mapping[str, Any],
+) -> Recipe:
+    """`changes` win over the file, and the file over the preset."""
+    from_file, changes = {} if config is None else _read_toml(Path(config)), dict(changes)
+    file_model, file_schedule = from_file.pop("model", None), from_file.pop("schedule", None)
+    model = model or file_model or DEFAULT_MODEL
+    schedule = changes.pop("schedule", file_schedule)
+    if isinstance(model, Recipe):
+        recipe = replace(model, schedule=schedule_named(schedule)) if schedule else model
+    else:
+        recipe = preset(model, schedule or FAST.name)
+    return with_settings(recipe, {k: v for k, v in from_file.items() if k not in changes} | changes)
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
+    """KEY=VALUE pairs. Each parameter's declared type reads its value."""
+    changes = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise TwinrecError(f"--set takes KEY=VALUE, not {assignment!r}")
+        changes[key.strip()] = value.strip()
+    return changes
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        tables = tomllib.loads(path.expanduser().read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise TwinrecError(f"cannot read {path} as TOML: {cause}") from None
+    flat = {}
+    for name, value in tables.items():
+        entries = value.items() if isinstance(value, dict) else [("", value)]
+        flat |= {f"{name}.{key}".rstrip("."): each for key, each in entries}
+    return flat

@@ -1,0 +1,43 @@
+"""A recipe: everything that decides which model comes out of a log."""
+
+from typing import ClassVar
+
+from pydantic import Field
+
+from twinrec.data.splits import Method
+from twinrec.errors import TwinrecError
+from twinrec.nn.encoders import Encoder
+from twinrec.nn.losses import Objective
+from twinrec.nn.parts import Part
+from twinrec.recipes.closed_form import ClosedForm
+from twinrec.recipes.schedules import FAST, Schedule
+
+
+class Recipe(Part):
+    """An encoder trained on weighted objectives, scorers fitted in closed form, or both."""
+
+    structure: ClassVar[tuple[str, ...]] = ("encoder", "objectives", "closed_forms", "name")
+
+    encoder: Encoder | None = None
+    objectives: tuple[Objective, ...] = ()
+    closed_forms: tuple[ClosedForm, ...] = ()
+    schedule: Schedule = FAST
+    name: str = "custom"
+    dim: int = Field(default=64, ge=1, le=4096, description="The length of a node's vector.")
+    epochs: int | None = Field(
+        default=None, ge=1, description="Passes over the pairs. Unset: chosen on validation data."
+    )
+    seed: int = Field(default=0, ge=0, lt=2**32, description="Fixes every random choice.")
+    validation: Method | None = Field(
+        default=None,
+        description="The split that finds the length: random, last or time. Unset: time if any.",
+    )
+    validation_size: float = Field(
+        default=0.1, gt=0, lt=1, description="The share of the pairs that it holds out."
+    )
+
+    def __post_init__(self) -> None:
+        if self.encoder is None and (self.objectives or not self.closed_forms):
+            raise TwinrecError("a recipe needs an encoder, unless it is closed forms alone")
+        if self.encoder is not None and not any(each.weight for each in self.objectives):
+            raise TwinrecError("an encoder needs an objective with a weight above 0")

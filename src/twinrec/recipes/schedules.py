@@ -1,0 +1,68 @@
+"""Schedules: how an epoch's pairs become steps of Adam."""
+
+from typing import ClassVar
+
+from pydantic import Field
+
+from twinrec.errors import TwinrecError
+from twinrec.nn.parts import Part
+
+_MAX_BLOCK = 8192  # A block's similarities are held whole.
+
+
+class Schedule(Part):
+    """The settings of the one training loop. `PAPER` and `FAST` are two values of it."""
+
+    structure: ClassVar[tuple[str, ...]] = ("name",)
+
+    name: str
+    learning_rate: float = Field(default=1e-3, gt=0, le=10, description="Adam's rate at the start.")
+    decay: bool = Field(default=False, description="Whether the rate falls linearly to zero.")
+    beta1: float = Field(default=0.9, ge=0, lt=1, description="Adam's memory of the gradient.")
+    beta2: float = Field(default=0.999, ge=0, lt=1, description="Adam's memory of its square.")
+    init_scale: float | None = Field(
+        default=None, gt=0, description="The table's initial deviation. Unset: Xavier uniform."
+    )
+    batch_size: int = Field(
+        default=2048, ge=2, le=_MAX_BLOCK, description="The batch that the losses are defined on."
+    )
+    block_size: int | None = Field(
+        default=None,
+        ge=2,
+        le=_MAX_BLOCK,
+        description="Pairs that are each other's negatives. Unset: a whole batch.",
+    )
+    steps_per_epoch: int | None = Field(
+        default=None, ge=1, description="Updates in an epoch, at most. Unset: one for each block."
+    )
+
+    @property
+    def block(self) -> int:
+        return min(self.block_size or self.batch_size, self.batch_size)
+
+    def steps(self, pairs: int) -> list[slice]:
+        """Share an epoch's pairs among its steps, evenly and in whole blocks."""
+        blocks = -(-pairs // self.block)
+        steps = min(self.steps_per_epoch or blocks, blocks)
+        ends = [blocks * step // steps * self.block for step in range(steps + 1)]
+        return [slice(ends[step], ends[step + 1]) for step in range(steps)]
+
+
+PAPER = Schedule("paper")
+FAST = Schedule(
+    "fast",
+    learning_rate=0.04,
+    decay=True,
+    beta1=0.7,
+    beta2=0.9,
+    init_scale=0.1,
+    block_size=256,
+    steps_per_epoch=32,
+)
+
+
+def schedule_named(name: str) -> Schedule:
+    for schedule in FAST, PAPER:
+        if schedule.name == name:
+            return schedule
+    raise TwinrecError(f"the schedule is fast or paper, not {name!r}")

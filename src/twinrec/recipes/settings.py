@@ -1,0 +1,99 @@
+"""A recipe's parameters by name, derived from where each part declares them."""
+
+import difflib
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
+
+from twinrec.errors import TwinrecError, plain_validation_errors
+from twinrec.nn.parts import Part
+from twinrec.recipes.recipe import Recipe
+
+_AnyPart = TypeVar("_AnyPart", bound=Part)
+_Route = tuple[str | int, ...]  # Attribute names and tuple positions, from the recipe down.
+
+
+class Setting(NamedTuple):
+    key: str  # Such as "dim" or "contrast.temperature".
+    value: Any
+    meaning: str
+    route: _Route
+
+
+def settings(recipe: Recipe) -> list[Setting]:
+    """Every parameter that can be set. A second part of one kind is numbered: `contrast2`."""
+    found = []
+    counts: dict[str, int] = {}
+    for route, part in _parts(recipe, ()):
+        kind = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", type(part).__name__).lower()
+        counts[kind] = counts.get(kind, 0) + 1
+        prefix = f"{kind}{counts[kind] if counts[kind] > 1 else ''}." if route else ""
+        for name, field in part.__pydantic_fields__.items():
+            value = getattr(part, name)
+            if name not in part.structure and not _children(value):
+                meaning = field.description or ""
+                found.append(Setting(prefix + name, value, meaning, (*route, name)))
+    return found
+
+
+def with_settings(recipe: Recipe, changes: Mapping[str, Any]) -> Recipe:
+    """Change parameters by key. The part's name may be left out when only one part has the key."""
+    known = settings(recipe)
+    by_route = {_find(known, key, recipe.name).route: value for key, value in changes.items()}
+    with plain_validation_errors():
+        return _rebuild(recipe, by_route)
+
+
+def describe(part: Any) -> Any:
+    """A recipe or part as plain data, for the manifest."""
+    if isinstance(part, Part):
+        values = {name: describe(getattr(part, name)) for name in part.__pydantic_fields__}
+        return {"type": type(part).__name__, **values}
+    return [describe(each) for each in part] if isinstance(part, tuple) else part
+
+
+def _children(value: Any) -> list[tuple[_Route, Part]]:
+    if isinstance(value, tuple):
+        return [((number,), each) for number, each in enumerate(value) if isinstance(each, Part)]
+    return [((), value)] if isinstance(value, Part) else []
+
+
+def _parts(part: Part, route: _Route) -> Iterator[tuple[_Route, Part]]:
+    yield route, part
+    for name in part.__pydantic_fields__:
+        for steps, child in _children(getattr(part, name)):
+            yield from _parts(child, (*route, name, *steps))
+
+
+def _find(known: list[Setting], key: str, model: str) -> Setting:
+    key = key.replace("-", "_")
+    matches = [each for each in known if each.key == key] or [
+        each for each in known if each.key.endswith(f".{key}")
+    ]
+    if len(matches) > 1:
+        raise TwinrecError(f"{key!r} could be {' or '.join(each.key for each in matches)}")
+    if not matches:
+        names = {name for each in known for name in (each.key, each.key.rpartition(".")[2])}
+        close = difflib.get_close_matches(key, names, n=1)
+        hint = f"did you mean {close[0]!r}?" if close else f"see: twinrec models {model}"
+        raise TwinrecError(f"{model} has no setting {key!r}; {hint}")
+    return matches[0]
+
+
+def _rebuild(part: _AnyPart, changes: Mapping[_Route, Any]) -> _AnyPart:
+    """Apply a part's changes at once, so that values which depend on each other are checked so."""
+
+    def changed(value: Any, below: Mapping[_Route, Any]) -> Any:
+        if () in below:
+            return None if below[()] == "none" else below[()]
+        if below and isinstance(value, tuple):
+            return tuple(changed(each, _under(below, n)) for n, each in enumerate(value))
+        return _rebuild(value, below) if below else value
+
+    names = {str(route[0]) for route in changes}
+    return replace(part, **{n: changed(getattr(part, n), _under(changes, n)) for n in names})
+
+
+def _under(changes: Mapping[_Route, Any], step: str | int) -> dict[_Route, Any]:
+    return {route[1:]: value for route, value in changes.items() if route[0] == step}

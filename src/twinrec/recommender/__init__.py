@@ -1,0 +1,1 @@
+"""The trained, immutable model: recommend, evaluate, save and load."""

@@ -1,0 +1,159 @@
+"""The saved model's folder. docs/saved-models.md describes the format."""
+
+import hashlib
+import io
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from filelock import FileLock
+
+from twinrec.errors import TwinrecError
+from twinrec.files import PARTIAL, explaining_failure, replacing
+
+FORMAT_VERSION = 1
+_PART_FILE = re.compile(r"[\w.]+-[0-9a-f]{16}\.(npy|parquet)")
+
+
+class ModelFolder:
+    """A manifest, and a store of files that are named by their content.
+
+    A save adds its files beside the old ones and then replaces the manifest, so the one rename
+    switches from a whole model to a whole model.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        if not os.fspath(path):
+            raise TwinrecError("the model folder's path is empty")
+        self.path = Path(path).expanduser()
+        self.manifest = self.path / "manifest.json"
+        self.store = self.path / "twinrec-store"
+        self.checkpoint = self.store / "checkpoint.safetensors"
+
+    def require_writable(self) -> None:
+        """Refuse a place that holds something other than a model, or that cannot be written."""
+        with explaining_failure(self.path):
+            is_free = not self.path.exists() or (
+                self.path.is_dir() and not any(self.path.iterdir())
+            )
+            if not is_free and not self.store.is_dir():
+                raise TwinrecError(
+                    f"{self.path} exists and is not a twinrec model; choose a new or empty folder"
+                )
+            nearest = next(each for each in (self.store, *self.store.parents) if each.exists())
+            if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+                raise TwinrecError(f"cannot write {self.path}: {nearest} is not a writable folder")
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Be the folder's only writer, and afterwards clear what no manifest names."""
+        self.require_writable()
+        with explaining_failure(self.path):
+            self.store.mkdir(parents=True, exist_ok=True)
+            with FileLock(self.store / "lock"):
+                try:
+                    yield
+                finally:
+                    self._sweep()
+
+    def write(self, facts: dict[str, Any], parts: dict[str, Any]) -> None:
+        """Save JSON facts, and parts that are NumPy arrays or Polars frames."""
+        with self.writing():
+            files = {name: self._write_part(name, part) for name, part in parts.items()}
+            manifest = {"format": "twinrec", "format_version": FORMAT_VERSION, **facts}
+            manifest["files"] = files
+            manifest["sha256"] = _manifest_digest(manifest)
+            with replacing(self.manifest, self.store) as stream:
+                stream.write(json.dumps(manifest, indent=1).encode())
+
+    def read(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Return the facts and the parts, checked against their digests."""
+        manifest = self._read_manifest()
+        try:
+            files = manifest["files"]
+            return manifest, {name: self._read_part(**entry) for name, entry in files.items()}
+        except OSError as error:
+            if self._read_manifest() != manifest:  # A save has replaced the model meanwhile.
+                return self.read()
+            raise self._damaged(f"{error.filename}: {error.strerror}") from None
+
+    def _write_part(self, name: str, part: Any) -> dict[str, str]:
+        chunks: list[Any] = [head := io.BytesIO()]
+        if isinstance(part, pl.DataFrame):
+            part.write_parquet(head)
+        else:
+            # Not np.save, which needs the file before the digest that names it is known.
+            part = np.ascontiguousarray(part)
+            np.lib.format.write_array_header_1_0(
+                head, np.lib.format.header_data_from_array_1_0(part)
+            )
+            chunks.append(part.data)
+        chunks[0] = head.getbuffer()
+        digest = hashlib.sha256()
+        for chunk in chunks:
+            digest.update(chunk)
+        suffix = "parquet" if isinstance(part, pl.DataFrame) else "npy"
+        file = f"{name}-{digest.hexdigest()[:16]}.{suffix}"
+        with replacing(self.store / file) as stream:
+            stream.writelines(chunks)
+        return {"file": file, "sha256": digest.hexdigest()}
+
+    def _read_part(self, file: str, sha256: str) -> Any:
+        if not _PART_FILE.fullmatch(file):
+            raise self._damaged(f"its manifest names {file!r}")
+        path = self.store / file
+        with path.open("rb") as stream:
+            if hashlib.file_digest(stream, "sha256").hexdigest() != sha256:
+                raise self._damaged(f"{file} is truncated or altered")
+        if path.suffix == ".parquet":
+            return pl.read_parquet(path.read_bytes())
+        return np.asarray(np.load(path, mmap_mode="r"))
+
+    def _read_manifest(self) -> dict[str, Any]:
+        try:
+            manifest: dict[str, Any] = json.loads(self.manifest.read_bytes())
+        except (FileNotFoundError, NotADirectoryError):
+            unfinished = "; its training did not end, so train again with --resume"
+            hint = unfinished if self.checkpoint.exists() else ""
+            raise TwinrecError(f"there is no twinrec model at {self.path}{hint}") from None
+        except OSError as error:
+            raise TwinrecError(f"cannot read {self.manifest}: {error.strerror}") from None
+        except ValueError:
+            raise self._damaged("its manifest is not valid JSON") from None
+        if not isinstance(manifest, dict) or manifest.get("format") != "twinrec":
+            raise TwinrecError(f"{self.manifest} is not the manifest of a twinrec model")
+        version = manifest.get("format_version")
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise TwinrecError(
+                f"{self.path} has format version {version}, which is newer than this twinrec "
+                f"reads ({FORMAT_VERSION}); upgrade twinrec"
+            )
+        if manifest.pop("sha256", None) != _manifest_digest(manifest):
+            raise self._damaged("its manifest is altered")
+        return manifest
+
+    def _sweep(self) -> None:
+        stale = set(self.store.glob(f".*{PARTIAL}"))
+        # With a manifest that cannot be read, any part may belong to it.
+        with suppress(TwinrecError):
+            files = self._read_manifest()["files"] if self.manifest.exists() else {}
+            parts = {path for path in self.store.iterdir() if _PART_FILE.fullmatch(path.name)}
+            stale |= parts - {self.store / entry["file"] for entry in files.values()}
+        for path in stale:
+            with suppress(OSError):  # Windows keeps a mapped file; the next save removes it.
+                path.unlink()
+
+    def _damaged(self, cause: str) -> TwinrecError:
+        return TwinrecError(
+            f"the model at {self.path} is damaged ({cause}); restore a copy or train it again"
+        )
+
+
+def _manifest_digest(manifest: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""From a log and a recipe to a `Recommender`."""

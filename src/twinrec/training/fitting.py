@@ -1,0 +1,123 @@
+"""`fit`: from a log to a `Recommender`."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from twinrec.data.catalog import read_catalog
+from twinrec.data.options import Reading
+from twinrec.data.reading import read, read_test
+from twinrec.errors import TwinrecError
+from twinrec.ranking.topk import ranking_threads
+from twinrec.recipes.config import resolve
+from twinrec.recipes.recipe import Recipe
+from twinrec.recipes.settings import describe, settings
+from twinrec.recommender.evaluation import HeldOut
+from twinrec.recommender.model import Recommender
+from twinrec.recommender.ranker import Ranker
+from twinrec.recommender.storage import ModelFolder
+from twinrec.training.allocator import reusing_memory
+from twinrec.training.checkpoints import Checkpoints
+from twinrec.training.hardware import Hardware
+from twinrec.training.memory import require_memory
+from twinrec.training.progress import Progress
+from twinrec.training.run import Run
+from twinrec.training.summary import beside_popular
+
+_MOST_THREADS = 1024
+
+
+def fit(
+    log: Any,
+    model: str | Recipe | None = None,
+    *,
+    config: str | os.PathLike[str] | None = None,
+    test: Any = None,
+    items: Any = None,
+    out: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    device: str = "auto",
+    precision: str = "auto",
+    threads: int | None = None,
+    progress: bool | None = None,
+    **options: Any,
+) -> Recommender:
+    """Train a model on a log.
+
+    Args:
+        log: A path, a public data set's name, a frame, a SciPy matrix or `Interactions`.
+        model: A preset's name, by default "twincl", or a `Recipe`.
+        config: A TOML file of settings.
+        test: A log to report metrics on, in `summary`. It has no effect on the model.
+        items: A file or frame of titles and other item columns, to keep with the model.
+        out: A folder to write checkpoints to, and at the end the model.
+        resume: Go on from the checkpoint in `out`, if there is one.
+        device: "cpu", "cuda" or "cuda:N". By default, CUDA when there is a card.
+        precision: "float32" keeps every product in float32, and is slower.
+        threads: CPU threads. By default, one for each core.
+        progress: Whether to show progress on standard error. By default, on a terminal.
+        **options: Settings such as `dim`, `epochs`, `seed` and `schedule`, and options for
+            reading the log such as `user_col`.
+    """
+    started = time.monotonic()
+    reading = {name: options.pop(name) for name in Reading.model_fields if name in options}
+    recipe = resolve(model, config, options)
+    hardware = Hardware.choose(device, precision)
+    folder = None if out is None else ModelFolder(out)
+    if folder:
+        folder.require_writable()
+    elif resume:
+        raise TwinrecError("resume needs out, the folder that holds the checkpoint")
+
+    # Every input is read first, so that a mistake in one does not cost a training run.
+    data = read(log, **reading)
+    facts = data.describe() | {"fingerprint": data.fingerprint()}
+    held_out = catalog = None
+    if test is not None:
+        held_out = HeldOut(read_test(test, facts), data.user_ids, data.item_ids, data.matrix)
+    if items is not None:
+        item_column = data.report.columns.get("item", "item_id")
+        catalog = read_catalog(items, data.item_ids, item_column, facts["options"].get("encoding"))
+    if recipe.encoder:
+        require_memory(recipe, data.matrix, hardware.device)
+
+    identity = {"data": facts["fingerprint"], "model": recipe.name, "precision": precision}
+    identity |= {each.key: each.value for each in settings(recipe)} | {"recipe": describe(recipe)}
+    checkpoints = Checkpoints(folder, identity, resume)
+    bar = Progress(sys.stderr.isatty() if progress is None else progress)
+    run = Run(recipe, hardware, checkpoints, bar)
+    with _using_threads(threads):
+        with checkpoints.catching_signals(), bar.showing(), reusing_memory(), torch.enable_grad():
+            ranker = Ranker(data.matrix, run.train(data))
+        summary = {
+            "epochs": run.epochs,
+            "seconds": round(time.monotonic() - started, 2),
+            "device": str(hardware.device),
+            "validation": run.validation,
+            **beside_popular(ranker, held_out),
+        }
+    trained = Recommender(
+        data.user_ids, data.item_ids, ranker, describe(recipe), facts, summary, catalog
+    )
+    if folder:
+        trained.save(folder.path)
+        checkpoints.clear()
+    return trained
+
+
+@contextmanager
+def _using_threads(threads: int | None) -> Iterator[None]:
+    if threads is not None and not 1 <= threads <= _MOST_THREADS:
+        raise TwinrecError(f"threads must be from 1 to {_MOST_THREADS}, not {threads}")
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads or before)
+    try:
+        with ranking_threads(threads):
+            yield
+    finally:
+        torch.set_num_threads(before)

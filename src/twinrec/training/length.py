@@ -1,0 +1,81 @@
+"""Choosing how long to train, on a validation part of the log."""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from twinrec.data.interactions import Interactions
+from twinrec.data.splits import Method, default_method, held_out
+from twinrec.ranking.metrics import CUTOFFS
+from twinrec.recipes.recipe import Recipe
+from twinrec.recommender.ranker import Ranker
+from twinrec.recommender.scorers import Scorer
+
+WATCHED = "ndcg@20"
+_MOST_USERS = 5000  # A fixed sample, so that a check costs little beside an epoch.
+_FEW_USERS = 20
+_GAIN = 1.005  # A check that is not this much better than the best counts as level.
+_MOST_CHECKS = 200
+_CHECKS_WITHOUT_DATA = 4
+
+
+class Validation:
+    """A part of the log to train on, and the rest to score that training by."""
+
+    def __init__(self, data: Interactions, recipe: Recipe) -> None:
+        self.method: Method = recipe.validation or default_method(data)
+        self._hold_out(data, recipe)
+        # When users come and go in bursts, few of them have events on both sides of one cut.
+        if not recipe.validation and self.method == "time" and len(self.users) < _FEW_USERS:
+            self.method = "last" if self._held_pairs else "random"
+            self._hold_out(data, recipe)
+
+    def _hold_out(self, data: Interactions, recipe: Recipe) -> None:
+        held = held_out(data, self.method, recipe.validation_size, recipe.seed)
+        self._held_pairs = int(held.sum())
+        self.matrix: sparse.csr_array = data.select(~held).matrix
+        relevant = data.select(held).matrix
+        users = np.flatnonzero((np.diff(relevant.indptr) > 0) & (np.diff(self.matrix.indptr) > 0))
+        self.users = np.sort(np.random.default_rng(recipe.seed).permutation(users)[:_MOST_USERS])
+        self._relevant = relevant[self.users]
+
+    def metrics(self, scorers: tuple[Scorer, ...]) -> dict[str, float]:
+        return Ranker(self.matrix, scorers).metrics(self.users, self._relevant, CUTOFFS)
+
+    def describe(self) -> dict[str, Any]:
+        return {"split": self.method, "users": len(self.users), "pairs": int(self._relevant.nnz)}
+
+
+class Search:
+    """Validation metrics of a run at a constant rate, and the length that they point to."""
+
+    def __init__(self, recipe: Recipe, pairs: int, checks: list[dict[str, float]]) -> None:
+        self.checks = checks
+        schedule = recipe.schedule
+        # Adam moves a parameter by about the rate in a step, so a lower rate is checked less often.
+        steps_per_check = min(1 / schedule.learning_rate, 500)
+        self.epochs_per_check = math.ceil(steps_per_check / len(schedule.steps(pairs)))
+        # A rate that falls to zero covers the same ground in twice the time.
+        self._stretch = 2 if schedule.decay else 1
+
+    @property
+    def best(self) -> int:
+        """The number, from 1, of the last check that was a clear gain."""
+        best, to_beat = 1, -math.inf
+        for number, check in enumerate(self.checks, 1):
+            if check[WATCHED] > to_beat:
+                best, to_beat = number, check[WATCHED] * _GAIN
+        return best
+
+    @property
+    def last_check(self) -> int:
+        """Where the search ends, unless a check before then is a gain."""
+        return min(self.best + max(2, self.best // 3), _MOST_CHECKS)
+
+    @property
+    def epochs(self) -> int:
+        """The length for the final run."""
+        checks = self.best if self.checks else _CHECKS_WITHOUT_DATA
+        return checks * self.epochs_per_check * self._stretch
