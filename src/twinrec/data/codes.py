@@ -1,5 +1,6 @@
 """Columns as small integer codes into their distinct values."""
 
+import secrets
 from collections.abc import Sequence
 
 import numpy as np
@@ -23,7 +24,9 @@ class Coded:
         self.dtype: pl.DataType = pl.String()
         self._categorical = pl.Categorical(pl.Categories.random())
         self._keeps_categories_alive = self.values.cast(self._categorical)
-        self._guesses = np.zeros(_SLOTS, np.uint32)
+        self._seed = secrets.randbits(63)  # So that no one can choose ids that collide.
+        self._hash_of_code = np.zeros(1, np.uint64)
+        self._code_in_slot = np.zeros(_SLOTS, np.uint32)
 
     def add(self, cells: pl.Series) -> None:
         self.dtype = cells.dtype
@@ -31,23 +34,27 @@ class Coded:
             raise TwinrecError(f"{self.label} holds {cells.dtype}, and not text or numbers")
         if cells.dtype.is_float():
             cells = cells.fill_nan(None)
-        cells = cells.cast(pl.String).fill_null("")
         # Polars' Categorical gives the codes, at 100 ns a cell. Most cells repeat an earlier one,
-        # so first guess the last code seen under the same hash, and check the guess.
-        slots = (cells.hash().to_numpy() & (_SLOTS - 1)).view(np.int64)
-        codes = self._guesses.take(slots)
-        wrong = (self.values.gather(codes) != cells).arg_true()
-        if len(wrong):
-            exact = cells.gather(wrong).cast(self._categorical)
-            rows, found = wrong.to_numpy(), exact.to_physical().to_numpy()
-            codes[rows] = self._guesses[slots[rows]] = found
+        # so a cache by 64-bit hash stands in front of it.
+        hashes = cells.hash(self._seed).to_numpy()
+        slots = (hashes & (_SLOTS - 1)).view(np.int64)
+        codes = self._code_in_slot.take(slots)
+        missed = np.flatnonzero(self._hash_of_code.take(codes) != hashes)
+        if len(missed):
+            text = cells[missed].cast(pl.String).fill_null("")
+            found = text.cast(self._categorical).to_physical().to_numpy()
             fresh = pl.int_range(len(self.values), found.max() + 1, dtype=pl.UInt32, eager=True)
-            self.values.extend(fresh.cat.to(self._categorical).cast(pl.String))
+            self.values.append(fresh.cat.to(self._categorical).cast(pl.String))
+            if len(self.values) > len(self._hash_of_code):
+                self._hash_of_code = np.pad(self._hash_of_code, (0, len(self.values)))
+            self._hash_of_code[found] = hashes[missed]
+            codes[missed] = self._code_in_slot[slots[missed]] = found
         self.batches.append(codes)
 
     def finish(self) -> None:
         """Free what only `add` needs."""
-        del self._guesses, self._categorical, self._keeps_categories_alive
+        del self._code_in_slot, self._hash_of_code, self._keeps_categories_alive
+        self.values = self.values.rechunk()
 
     def take(self, by_code: NDArray[np.generic], out: NDArray[np.generic]) -> None:
         """Write `by_code[code]` for every row into `out`, and let go of the codes."""

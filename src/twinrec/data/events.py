@@ -59,6 +59,8 @@ class Events:
         roles = assign_roles(table, self.reading, remembered)
         file = _File(table, roles, self.times, MAX_ROWS - self.report.rows)
         self._files.append(file)
+        if "time" not in roles:
+            self.times.skip(file.rows)
         self.report.rows += file.rows
         if file.repeated_headers:
             self.report.notes.append(
@@ -177,11 +179,10 @@ class _File:
                 self.rows += len(batch)
                 if self.rows > room:
                     raise TwinrecError(f"the log has over {MAX_ROWS:,} rows, the limit")
-                cells = {"time": pl.repeat(None, len(batch), dtype=pl.Date, eager=True)}
-                cells |= {role: batch[column] for role, column in roles.items()}
+                cells = {role: batch[column] for role, column in roles.items()}
                 for job in pending:
                     job.result()
-                pending = [pool.submit(readers[role], cells[role]) for role in readers]
+                pending = [pool.submit(readers[role], cells[role]) for role in roles]
             for job in pending:
                 job.result()
         for column in self.columns.values():

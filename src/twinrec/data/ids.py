@@ -26,7 +26,8 @@ class Ids:
         return np.array([self._find(each) for each in as_list(ids)], dtype=np.int64)
 
     def take(self, positions: NDArray[np.int64], name: str) -> pl.Series:
-        return self.values.gather(positions).rename(name)
+        # Through NumPy, since Polars' own gather takes longer to start than a short list to rank.
+        return pl.Series(name, self._array[positions], self.values.dtype)
 
     def _find(self, raw: Any) -> int:
         text = str(raw).strip()
@@ -36,14 +37,20 @@ class Ids:
         return position
 
     @cached_property
+    def _array(self) -> NDArray[Any]:
+        return self.values.to_numpy()
+
+    @cached_property
     def _positions(self) -> dict[str, int]:
         return dict(zip(self.values.cast(pl.String).to_list(), range(len(self)), strict=True))
 
 
 def as_list(ids: Any) -> list[Any]:
     """One id, or any collection of them, as a list."""
+    if isinstance(ids, (str, int)):
+        return [ids]
     if isinstance(ids, np.ndarray):
-        return ids.ravel().tolist()  # type: ignore[no-any-return]
+        return ids.ravel().tolist()
     if isinstance(ids, pl.Series):
         return ids.to_list()
-    return list(ids) if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]
+    return list(ids) if isinstance(ids, Iterable) else [ids]

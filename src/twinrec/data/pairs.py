@@ -25,22 +25,21 @@ def distinct_pairs(events: Events) -> Interactions:
     keep = slice(None) if events.keep.all() else events.keep
     times = _times(events, keep)
     amounts = None if events.amounts is None else events.amounts[keep]
-    keys = np.left_shift(events.users[keep], 32, dtype=np.int64)
-    keys |= events.items[keep]
-    del events.users, events.items
-
-    # Sorting in place is several times as fast as finding the order, when nothing else needs it.
-    if times is None and amounts is None:
-        keys.sort()
-    else:
-        order = keys.argsort()
-        keys = keys[order]
-    is_first = np.append(True, keys[1:] != keys[:-1])
-    items = keys.astype(np.int32)[is_first]
     shape = len(events.user_ids), len(events.item_ids)
-    starts = np.searchsorted(keys, np.arange(shape[0] + 1, dtype=np.int64) << 32)
+    item_bits = shape[1].bit_length()
+    keys = np.left_shift(events.users[keep], item_bits, dtype=np.int64)
+    del events.users
+    keys |= events.items[keep]
+    del events.items
+
+    order = _sort(keys, with_order=times is not None or amounts is not None)
+    is_first = np.append(True, keys[1:] != keys[:-1])
+    starts = np.searchsorted(keys, np.arange(shape[0] + 1, dtype=np.int64) << item_bits)
     starts -= np.searchsorted(np.flatnonzero(~is_first), starts)
+    keys &= (1 << item_bits) - 1
+    items = keys.astype(np.int32)
     del keys
+    items = items[is_first]
 
     weights = np.ones(len(items), np.float32)
     timeline = None
@@ -49,7 +48,7 @@ def distinct_pairs(events: Events) -> Interactions:
         weights[:] = np.log2(1 + totals)
     if times is not None:
         firsts, times = np.flatnonzero(is_first), times[order]
-        rows = np.minimum.reduceat(order, firsts).astype(np.int32)
+        rows = np.minimum.reduceat(order, firsts)
         timeline = Timeline(np.minimum.reduceat(times, firsts), rows)
         if half_life := events.reading.half_life_seconds:
             weights *= _fade(np.maximum.reduceat(times, firsts), half_life)
@@ -60,6 +59,25 @@ def distinct_pairs(events: Events) -> Interactions:
     if events.reading.half_life:
         data.require_timeline("--half-life")
     return data
+
+
+def _sort(keys: NDArray[np.int64], with_order: bool) -> NDArray[np.int32]:
+    """Sort in place and, if asked, return the rows that the keys came from."""
+    row_bits = len(keys).bit_length() * with_order
+    if int(keys.max()).bit_length() + row_bits > 63:
+        order = keys.argsort().astype(np.int32)
+        keys.sort()
+        return order
+    # Sorting values is ten times as fast as argsort, so the row rides in the key's low bits.
+    if with_order:
+        keys <<= row_bits
+        keys |= np.arange(len(keys), dtype=np.int32)
+    keys.sort()
+    if not with_order:
+        return np.empty(0, np.int32)
+    order = keys.astype(np.int32) & ((1 << row_bits) - 1)
+    keys >>= row_bits
+    return order
 
 
 def k_core(data: Interactions, min_user: int, min_item: int) -> Interactions:
@@ -96,8 +114,8 @@ def _times(events: Events, keep: slice | NDArray[np.bool_]) -> NDArray[np.int64]
         del events.times
     if others:
         order = np.argsort(times)
-        same_order = np.array_equal(*(np.sign(np.diff(t[order])) for t in (times, others[0])))
-        if events.reading.half_life or not same_order:
+        rises = [np.sign(np.diff(each[order])) for each in (times, others[0])]
+        if events.reading.half_life or (rises[0] != rises[1]).any():
             report.time_problem = _AMBIGUOUS
             return None
         report.notes.append("its dates are taken as day-first; month-first gives the same order")

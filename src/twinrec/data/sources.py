@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import polars as pl
 from scipy import sparse
@@ -87,10 +87,9 @@ def _open_file(path: Path, reading: Reading) -> Iterator[Table]:
         elif magic in _WORKBOOK_MAGIC:
             yield _workbook_table(name, stream.read(), reading)
         else:
-            encoding = reading.encoding or "utf-8"
-            text = io.TextIOWrapper(stream, re.sub(r"(?i)^utf[-_]?8$", "utf-8-sig", encoding))
-            stack.callback(text.detach)
-            yield text_table(name, text, reading)
+            if reading.encoding:
+                stream = io.BytesIO(stream.read().decode(reading.encoding).encode())
+            yield text_table(name, stream, reading)
 
 
 def _workbook_table(name: str, content: bytes, reading: Reading) -> Table:
@@ -132,7 +131,7 @@ def _open_frame(source: Any) -> Iterator[Table]:
 
 def _as_polars(source: Any) -> tuple[list[str] | None, pl.DataFrame | pl.LazyFrame]:
     if sparse.issparse(source):
-        cells = sparse.coo_array(source, copy=True)
+        cells = sparse.coo_array(cast(Any, source), copy=True)
         if cells.ndim != 2:
             raise TwinrecError("it must have two dimensions, users and items")
         cells.eliminate_zeros()

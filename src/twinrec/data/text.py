@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
-from typing import TextIO
+from typing import BinaryIO
 
 import polars as pl
 
@@ -28,13 +28,15 @@ from twinrec.errors import TwinrecError
 # In order of preference: the later ones also turn up inside fields.
 _DELIMITERS = {"\t": "tab", "::": "::", ";": "semicolon", "|": "bar", ",": "comma", " ": "space"}
 _UNIT_SEPARATOR = "\x1f"  # Stands in for a delimiter that is not one byte.
-_HEAD = 1 << 17  # Characters that the layout is judged on.
-_CHUNK = 1 << 22  # Characters parsed at a time, so that memory does not follow the file's size.
+_HEAD = 1 << 17  # Bytes that the layout is judged on.
+_CHUNK = 1 << 22  # Bytes parsed at a time, so that memory does not follow the file's size.
 MAX_LINE = 1 << 26
+_NOT_JSON_LINES = "it is not JSON Lines, with one whole object a line"
 
 
-def text_table(name: str, stream: TextIO, reading: Reading) -> Table:
-    head = _read_lines(stream, _HEAD)
+def text_table(name: str, stream: BinaryIO, reading: Reading) -> Table:
+    """`stream` is UTF-8. Only its head is decoded here: Polars checks the rest as it parses."""
+    head = _read_lines(stream, _HEAD).decode("utf-8-sig")
     if "\0" in head:
         raise TwinrecError("it is not UTF-8 text; if it is text, try --encoding utf-16")
     if not head.strip():
@@ -63,25 +65,26 @@ def text_table(name: str, stream: TextIO, reading: Reading) -> Table:
     def batches(columns: list[str]) -> Iterator[pl.DataFrame]:
         return (dialect.parse(chunk, width, columns) for chunk in _chunks(body, stream))
 
-    sample = dialect.parse(body, width, numbered(width)).head(SAMPLE_ROWS)
+    sample = dialect.parse(body.encode(), width, numbered(width)).head(SAMPLE_ROWS)
     return Table(name, form, header, sample, batches)
 
 
-def _read_lines(stream: TextIO, size: int) -> str:
-    """About `size` characters, ending at a line's end that is outside quotes."""
+def _read_lines(stream: BinaryIO, size: int) -> bytes:
+    """About `size` bytes, ending at a line's end that is outside quotes."""
     parts = [stream.read(size), stream.readline(MAX_LINE)]
     if len(parts[1]) == MAX_LINE:
-        raise TwinrecError(f"it has a line of over {MAX_LINE:,} characters")
-    quotes = sum(part.count('"') for part in parts if '"' in part)
+        raise TwinrecError(f"it has a line of over {MAX_LINE:,} bytes, the limit")
+    quotes = sum(part.count(b'"') for part in parts if b'"' in part)
     # Bounded, since an odd count may also be a stray quote.
     while quotes % 2 and len(parts) < 10_000 and (line := stream.readline(MAX_LINE)):
         parts.append(line)
-        quotes += line.count('"')
-    return "".join(parts)
+        quotes += line.count(b'"')
+    chunk = b"".join(parts)
+    return chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in chunk else chunk
 
 
-def _chunks(first: str, stream: TextIO) -> Iterator[str]:
-    yield first
+def _chunks(first: str, stream: BinaryIO) -> Iterator[bytes]:
+    yield first.encode()
     while chunk := _read_lines(stream, _CHUNK):
         yield chunk
 
@@ -96,7 +99,7 @@ class _Dialect:
         """The first rows, and the line on which each ends."""
         # Cut short, because the csv module refuses a field of over 128 KB.
         reader = csv.reader(
-            io.StringIO(self._tidy(head[:_HEAD])),
+            io.StringIO(self._tidy(head[:_HEAD].encode()).decode()),
             delimiter=self.separator,
             quoting=csv.QUOTE_MINIMAL if self.quotes else csv.QUOTE_NONE,
         )
@@ -105,13 +108,13 @@ class _Dialect:
             found.pop()
         return [row for row, _ in found], [line for _, line in found]
 
-    def parse(self, chunk: str, width: int, columns: list[str]) -> pl.DataFrame:
+    def parse(self, chunk: bytes, width: int, columns: list[str]) -> pl.DataFrame:
         chunk = self._tidy(chunk)
-        quoted = self.quotes and '"' in chunk and self._has_quoted_field(chunk)
+        quoted = self.quotes and b'"' in chunk and self._has_quoted_field(chunk)
         *_, surplus = names = numbered(width + 1)
         # A first line of the full width: Polars takes the shape from it, and would otherwise
         # sniff the data's first bytes for compression.
-        data = (self.separator.join(names) + "\n" + chunk).encode()
+        data = f"{self.separator.join(names)}\n".encode() + chunk
         try:
             rows = (
                 pl.scan_csv(
@@ -125,6 +128,7 @@ class _Dialect:
                 .collect()
             )
         except pl.exceptions.ComputeError:
+            chunk.decode()  # Raises if the fault is the encoding.
             raise TwinrecError(
                 'its double quotes do not pair up; if " is plain text here, pass --no-quotes'
             ) from None
@@ -137,22 +141,24 @@ class _Dialect:
                 )
         return rows.drop(surplus)
 
-    def adjacency(self, chunk: str) -> pl.DataFrame:
-        fields = pl.Series(self._tidy(chunk).split("\n")).str.split(self.separator)
+    def adjacency(self, chunk: bytes) -> pl.DataFrame:
+        fields = pl.Series(self._tidy(chunk).decode().split("\n")).str.split(self.separator)
         lines = pl.DataFrame({"user": fields.list.first(), "item": fields.list.slice(1)})
         return lines.explode("item").filter(pl.col("item") != "")
 
-    def _tidy(self, text: str) -> str:
-        if self.delimiter == " " and ("  " in text or "\n " in text or text.startswith(" ")):
-            return re.sub(r'(?m)("[^"\n]*")|^ +| +(?= )', r"\1", text)
-        if self.quotes and '"' in text and f'{self.delimiter} "' in text:
-            mark = re.escape(self.delimiter)
-            text = re.sub(rf'(?m)((?:^|(?<={mark}))"(?:[^"]|"")*")|(?<={mark}) +(?=")', r"\1", text)
-        return text.replace(self.delimiter, self.separator)
+    def _tidy(self, text: bytes) -> bytes:
+        """Drop the padding that Polars would misread, and make the delimiter one byte."""
+        delimiter = self.delimiter.encode()
+        if delimiter == b" " and (b"  " in text or b"\n " in text or text.startswith(b" ")):
+            return re.sub(rb'(?m)("[^"\n]*")|^ +| +(?= )', rb"\1", text)
+        if self.quotes and b'"' in text and re.search(re.escape(delimiter) + b' +"', text):
+            padded = rb'(?m)((?:^|(?<=%b))"(?:[^"]|"")*")|(?<=%b) +(?=")'
+            text = re.sub(padded % (re.escape(delimiter), re.escape(delimiter)), rb"\1", text)
+        return text if len(delimiter) == 1 else text.replace(delimiter, self.separator.encode())
 
-    def _has_quoted_field(self, text: str) -> bool:
+    def _has_quoted_field(self, text: bytes) -> bool:
         """If no field starts with a quote, then one such as in 12" pizza is plain text."""
-        return text.startswith('"') or f'{self.separator}"' in text or '\n"' in text
+        return text.startswith(b'"') or f'{self.separator}"'.encode() in text or b'\n"' in text
 
 
 def _find_delimiter(head: str, reading: Reading) -> str:
@@ -194,20 +200,26 @@ def _is_adjacency(rows: list[Row], delimiter: str) -> bool:
     )
 
 
-def _json_table(name: str, head: str, stream: TextIO) -> Table:
+def _json_table(name: str, head: str, stream: BinaryIO) -> Table:
     lines = [line for line in head.split("\n") if line.strip()]
     try:
         keys = list({key: None for line in lines for key in json.loads(line)})
     except (json.JSONDecodeError, TypeError):
-        raise TwinrecError("it is not JSON Lines, with one whole object a line") from None
+        raise TwinrecError(_NOT_JSON_LINES) from None
     key_of = dict(zip(numbered(len(keys)), keys, strict=True))
 
-    def parse(chunk: str, columns: list[str]) -> pl.DataFrame:
+    def parse(chunk: bytes, columns: list[str]) -> pl.DataFrame:
         # All as text, so that an id keeps its digits and may be a number in one line only.
-        rows = pl.read_ndjson(chunk.encode(), schema={key_of[c]: pl.String for c in columns})
+        try:
+            rows = pl.read_ndjson(chunk, schema={key_of[c]: pl.String for c in columns})
+        except pl.exceptions.ComputeError:
+            chunk.decode()  # Raises if the fault is the encoding.
+            raise TwinrecError(_NOT_JSON_LINES) from None
         return rows.rename({key_of[column]: column for column in columns})
 
     def batches(columns: list[str]) -> Iterator[pl.DataFrame]:
         return (parse(chunk, columns) for chunk in _chunks(head, stream) if not chunk.isspace())
 
-    return Table(name, "JSON Lines", keys, parse(head, list(key_of)).head(SAMPLE_ROWS), batches)
+    return Table(
+        name, "JSON Lines", keys, parse(head.encode(), list(key_of)).head(SAMPLE_ROWS), batches
+    )

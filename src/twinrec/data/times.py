@@ -51,9 +51,17 @@ class TimeReader:
                 self._unreadable = str(error)
                 del self._readings[way]
 
+    def skip(self, rows: int) -> None:
+        """Add rows that have no time."""
+        for batches in self._readings.values():
+            batches.append(pl.Series(dtype=pl.Null).extend_constant(None, rows))
+
     def readings(self) -> list[pl.Series]:
         """The distinct ways to read the whole column: one, or two if it is ambiguous."""
-        found = [pl.concat(batches) for batches in self._readings.values()]
+        found = [
+            pl.concat(batch.cast(pl.Int64) for batch in batches)
+            for batches in self._readings.values()
+        ]
         if not found:
             raise TwinrecError(
                 f"{self._unreadable!r} is not a time in the column's format; "
@@ -127,7 +135,7 @@ def _from_numbers(numbers: pl.Series) -> pl.Series:
 
 def _from_text(text: pl.Series, formats: list[str]) -> pl.Series:
     """Take the format of the first unread cell, read all that it can, and repeat."""
-    text = text.str.strip_chars().str.replace_many(["\u00a0", "\u202f"], " ")
+    text = text.str.strip_chars().str.replace_many(["\u00a0", "\u202f"], [" ", " "])
     times = pl.repeat(None, len(text), dtype=pl.Int64, eager=True)
     unread = (~text.str.contains(r"(?i)^(|na|n/a|nan|nat|null|none|\\N|-)$")).arg_true()
     while len(unread):
@@ -136,9 +144,9 @@ def _from_text(text: pl.Series, formats: list[str]) -> pl.Series:
         if len(formats) > 1 and first.cast(pl.Float64, strict=False).is_finite().any():
             parsed = _from_numbers(cells.cast(pl.Float64, strict=False))
         else:
-            fitting = next((each for each in formats if _fits(first, each)), None)
-            parsed = None if fitting is None else _try_format(cells, fitting)
-        if parsed is None or parsed[0] is None:
+            fitting = next((each for each in formats if _fits(first, each)), formats[0])
+            parsed = _try_format(cells, fitting)
+        if parsed[0] is None:
             raise _Unreadable(first[0])
         times = times.scatter(unread, parsed)
         unread = unread.filter(parsed.is_null())

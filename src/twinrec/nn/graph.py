@@ -1,12 +1,25 @@
 """The user-item graph, and the one propagation over it."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor
 from torch.nn.functional import embedding_bag
+
+
+def by_degree(matrix: sparse.csr_array) -> tuple[sparse.csr_array, NDArray[np.intp]]:
+    """Reorder the matrix for speed. Also return the node that each user, then item, has become.
+
+    Hubs end up side by side in the cache, and at the two ends of the table, which shares the
+    edges evenly between threads. That takes a quarter off a product.
+    """
+    users = np.argsort(-np.diff(matrix.indptr), kind="stable")
+    items = np.argsort(np.bincount(matrix.indices, minlength=matrix.shape[1]), kind="stable")
+    nodes = np.argsort(np.concatenate([users, items + len(users)]))
+    return matrix[users].tocsc()[:, items].tocsr(), nodes
 
 
 class Graph:
@@ -37,7 +50,7 @@ class Graph:
 
     def propagate(self, vectors: Tensor, first: int = 1, last: int = 1) -> Tensor:
         """Return the mean of A^l · vectors over l = first..last. Differentiable."""
-        return _Propagate.apply(vectors, self, first, last) if last else vectors  # type: ignore[no-any-return]
+        return cast(Tensor, _Propagate.apply(vectors, self, first, last)) if last else vectors
 
     def _mean_of_powers(self, vectors: Tensor, first: int, last: int) -> Tensor:
         # Horner's rule on D^-½ · vectors, where one layer is D^-1 B.
@@ -45,7 +58,7 @@ class Graph:
             factor.to(self.dtype)
             for factor in (self._scale, self._scale.square(), self._scale / (last - first + 1))
         )
-        start = vectors.to(self.dtype) * inward
+        start = vectors.to(self.dtype, copy=True).mul_(inward)
         total = self._sum_neighbours(start)
         for layer in range(last - 1, 0, -1):
             if layer >= first:

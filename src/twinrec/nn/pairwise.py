@@ -1,7 +1,7 @@
 """The one routine behind every in-batch loss: a log-sum-exp over similarities."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -24,7 +24,7 @@ def logsumexp_others(
     result with no gradient.
     """
     dtype = dtype if scale <= _SHARP else torch.float32
-    return _LogSumExpOthers.apply(queries, keys, scale, weights, dtype)  # type: ignore[no-any-return]
+    return cast(Tensor, _LogSumExpOthers.apply(queries, keys, scale, weights, dtype))
 
 
 class _LogSumExpOthers(torch.autograd.Function):

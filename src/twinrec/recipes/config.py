@@ -48,7 +48,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise TwinrecError(f"cannot read {path} as TOML: {cause}") from None
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in tables.items():
         entries = value.items() if isinstance(value, dict) else [("", value)]
         flat |= {f"{name}.{key}".rstrip("."): each for key, each in entries}

@@ -51,13 +51,13 @@ class Schedule(Part):
 PAPER = Schedule("paper")
 FAST = Schedule(
     "fast",
-    learning_rate=0.04,
+    learning_rate=0.05,
     decay=True,
     beta1=0.7,
     beta2=0.9,
-    init_scale=0.1,
-    block_size=256,
-    steps_per_epoch=32,
+    init_scale=0.05,
+    block_size=128,
+    steps_per_epoch=64,
 )
 
 

@@ -50,7 +50,7 @@ class Recommender:
         return self._frame("user_id", self.user_ids, positions, self.ranker.rank(positions, k))
 
     def similar(self, items: Any, k: int = 10) -> pl.DataFrame:
-        """The k nearest items by cosine to one or each of many: similar_to, item_id, rank, score."""
+        """The k nearest by cosine to one item or each of many: similar_to, item_id, rank, score."""
         vectors = next((each for each in self.ranker.scorers if isinstance(each, Vectors)), None)
         if vectors is None:
             raise TwinrecError(
@@ -99,14 +99,12 @@ class Recommender:
         ModelFolder(folder).write(facts | {"scorers": scorers}, parts)
 
     def _frame(self, name: str, ids: Ids, queries: Positions, lists: Lists) -> pl.DataFrame:
-        return pl.DataFrame(
-            [
-                ids.take(queries[lists.rows], name),
-                self.item_ids.take(lists.items, "item_id"),
-                pl.Series("rank", lists.ranks),
-                pl.Series("score", lists.scores),
-            ]
-        )
+        others = [
+            self.item_ids.take(lists.items, "item_id"),
+            pl.Series("rank", lists.ranks),
+            pl.Series("score", lists.scores),
+        ]
+        return ids.take(queries[lists.rows], name).to_frame().hstack(others, in_place=True)
 
 
 def load(folder: str | os.PathLike[str]) -> Recommender:
@@ -127,7 +125,7 @@ def load(folder: str | os.PathLike[str]) -> Recommender:
 def _require(ids: Ids, asked: Any, kind: str) -> Positions:
     asked = as_list(asked)
     positions = ids.find(asked)
-    if -1 in positions:
+    if -1 in positions.tolist():
         unknown = np.flatnonzero(positions < 0)
         others = f" and {len(unknown) - 1:,} more" if len(unknown) > 1 else ""
         raise TwinrecError(

@@ -32,8 +32,8 @@ class Vectors(Scorer):
 
     @cached_property
     def _unit_items(self) -> Scores:
-        lengths: Scores = np.linalg.norm(self.items, axis=1, keepdims=True)
-        return self.items / np.maximum(lengths, 1e-30)
+        lengths: Scores = np.linalg.norm(self.items, axis=1, keepdims=True).clip(1e-30)
+        return self.items / lengths
 
 
 @dataclass(frozen=True, eq=False)

@@ -82,7 +82,8 @@ def fit(
         held_out = HeldOut(read_test(test, facts), data.user_ids, data.item_ids, data.matrix)
     if items is not None:
         item_column = data.report.columns.get("item", "item_id")
-        catalog = read_catalog(items, data.item_ids, item_column, facts["options"].get("encoding"))
+        encoding = data.report.options.get("encoding")
+        catalog = read_catalog(items, data.item_ids, item_column, encoding)
     if recipe.encoder:
         require_memory(recipe, data.matrix, hardware.device)
 

@@ -12,15 +12,16 @@ from torch.optim.adam import adam
 
 from twinrec.errors import TwinrecError
 from twinrec.nn.batch import Batch
-from twinrec.nn.graph import Graph
+from twinrec.nn.graph import Graph, by_degree
 from twinrec.nn.views import Network
 from twinrec.recipes.recipe import Recipe
 from twinrec.recommender.scorers import Vectors
 from twinrec.training.hardware import Hardware
 from twinrec.training.sampling import Sampler
 
-# Blocks go through the losses this many pairs at a time, so that their rows stay in cache.
-_PAIRS_AT_ONCE = {"cpu": 8192, "cuda": 131072}
+# Blocks go through the losses some at a time, so that memory does not follow the step's size.
+_PAIRS_AT_ONCE_ON_CPU, _PAIRS_AT_ONCE_ON_GPU = 1 << 15, 1 << 18
+_SMALL_BLOCK = 128  # Larger blocks have more similarities to a pair, so fewer pairs go at once.
 
 
 class Trainer:
@@ -32,6 +33,7 @@ class Trainer:
         self.hardware = hardware
         self.steps = recipe.schedule.steps(matrix.nnz)
         self.generator = torch.Generator(hardware.device)
+        matrix, self.nodes = by_degree(matrix)
         self.sampler = Sampler(matrix, self.generator)
         graph = Graph(matrix, hardware.device, hardware.sparse)
         table = _initial_table(recipe, matrix.shape).to(hardware.device).requires_grad_()
@@ -118,12 +120,14 @@ class Trainer:
         graph.dtype = torch.float32
         output = self.network.encoder(graph, self.network.table.detach())
         _require_finite(output, "model")
-        return Vectors(*np.split(output.cpu().numpy().copy(), [graph.n_users]))
+        return Vectors(*np.split(output.cpu().numpy()[self.nodes], [graph.n_users]))
 
     def _batches(self, pairs: Tensor) -> Iterator[Batch]:
         schedule = self.recipe.schedule
         whole = len(pairs) - len(pairs) % schedule.block
-        at_once = max(_PAIRS_AT_ONCE[pairs.device.type] // schedule.block, 1) * schedule.block
+        most = _PAIRS_AT_ONCE_ON_CPU if pairs.is_cpu else _PAIRS_AT_ONCE_ON_GPU
+        most = most * _SMALL_BLOCK // max(schedule.block, _SMALL_BLOCK)
+        at_once = max(most // schedule.block, 1) * schedule.block
         for part in (*pairs[:whole].split(at_once), pairs[whole:]):
             if len(part):
                 size = min(len(part), schedule.block)

@@ -13,7 +13,7 @@ from twinrec.recipes.recipe import Recipe
 # Measured peaks: the table, Adam's moments, the twin, gradients and the propagation's buffers.
 _TABLES = 11
 _BYTES_PER_PAIR = 80
-_GATHERED_ROWS = 8192 * 24
+_GATHERED_ROWS = 32768 * 24
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
