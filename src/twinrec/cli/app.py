@@ -198,12 +198,13 @@ def recommend(
         user: A user's id. May be repeated.
         all: Every user of the model.
     """
-    from twinrec.cli.output import emit
+    from twinrec.cli.output import emit, refuse_inputs
     from twinrec.recommender.model import load
 
     if bool(user) == all:
         raise TwinrecError("give either --user ID or --all")
     model = load(folder)
+    refuse_inputs(out, folder, model)
     users: Any = user or model.users
     starts = range(0, len(users), _USERS_AT_ONCE)
     emit((model.recommend(users[at : at + _USERS_AT_ONCE], k) for at in starts), out, model)
@@ -219,10 +220,11 @@ def similar(
     out: Out = None,
 ) -> None:
     """List the items nearest to an item."""
-    from twinrec.cli.output import emit
+    from twinrec.cli.output import emit, refuse_inputs
     from twinrec.recommender.model import load
 
     model = load(folder)
+    refuse_inputs(out, folder, model)
     emit([model.similar(item, k)], out, model)
 
 

@@ -10,8 +10,10 @@ import polars as pl
 
 from twinrec.cli.terminal import results, say, show_table
 from twinrec.data.catalog import title_column
+from twinrec.errors import TwinrecError
 from twinrec.recommender.export import write_csv, write_table
 from twinrec.recommender.model import Recommender
+from twinrec.recommender.storage import ModelFolder
 
 _MOST_ROWS_SHOWN = 1000
 
@@ -29,6 +31,15 @@ def emit(frames: Iterable[pl.DataFrame], out: Path | None, model: Recommender | 
         show_table(shown.columns, shown.rows(), results)
         if len(first) > len(shown) or next(frames, None) is not None:
             say(f"These are the first {len(shown):,} rows; --out or a pipe takes them all.")
+
+
+def refuse_inputs(out: Path | None, folder: Path, model: Recommender) -> None:
+    if out is None:
+        return
+    if out.resolve().is_relative_to(ModelFolder(folder).store.resolve()):
+        raise TwinrecError(f"{out} is among the model's own files; choose another --out")
+    if out.is_file() and out.resolve() == Path(model.data["source"]).resolve():
+        raise TwinrecError(f"{out} is the log that the model was trained on; choose another --out")
 
 
 def emit_json(value: Any) -> None:

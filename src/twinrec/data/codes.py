@@ -31,7 +31,9 @@ class Coded:
     def add(self, cells: pl.Series) -> None:
         self.dtype = cells.dtype
         if cells.dtype.is_nested() or cells.dtype in (pl.Object, pl.Binary):
-            raise TwinrecError(f"{self.label} holds {cells.dtype}, and not text or numbers")
+            raise TwinrecError(
+                f"{self.label} holds lists, objects or bytes, and not text or numbers"
+            )
         if cells.dtype.is_float():
             cells = cells.fill_nan(None)
         # Polars' Categorical gives the codes, at 100 ns a cell. Most cells repeat an earlier one,
@@ -86,20 +88,13 @@ def clean_ids(column: Coded) -> pl.Series:
     return text
 
 
-def merge_ids(
-    texts: Sequence[pl.Series], dtype: pl.DataType | None
-) -> tuple[Ids, list[NDArray[np.int32]]]:
-    """Return the distinct ids of several files, and each text's position in them (-1 if null).
-
-    The ids get `dtype`; with none, they are integers if that changes no id's spelling.
-    """
+def merge_ids(texts: Sequence[pl.Series]) -> tuple[Ids, list[NDArray[np.int32]]]:
+    """Return the distinct ids of several files, and each text's position in them (-1 if null)."""
     # Short ids first: numbers sort alike as text or integers, and row order has no effect.
     frame = pl.concat(texts).to_frame("id").with_row_index().drop_nulls()
     ordered = frame.sort(pl.col("id").str.len_bytes(), "id")
     is_new = ordered["id"].ne_missing(ordered["id"].shift())
     positions = np.full(sum(map(len, texts)), -1, np.int32)
     positions[ordered["index"].to_numpy()] = is_new.cum_sum().to_numpy() - 1
-    values = ordered["id"].filter(is_new)
-    typed = values.cast(dtype or pl.Int64, strict=False)
-    values = typed if typed.cast(pl.String).equals(values) else values
-    return Ids(values), np.split(positions, np.cumsum([len(text) for text in texts])[:-1])
+    ends = np.cumsum([len(text) for text in texts])
+    return Ids(ordered["id"].filter(is_new)), np.split(positions, ends[:-1])

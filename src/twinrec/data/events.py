@@ -17,7 +17,7 @@ from twinrec.data.interactions import Report
 from twinrec.data.names import undoes
 from twinrec.data.numbers import are_negative, parse_numbers
 from twinrec.data.options import Reading
-from twinrec.data.table import Table
+from twinrec.data.table import EmptyTable, Table
 from twinrec.data.times import TimeReader
 from twinrec.errors import TwinrecError
 
@@ -37,8 +37,12 @@ class Events:
         self.named_options: dict[str, str] = {}
         self._files: list[_File] = []
         for unopened in tables:
-            with unopened as table:
-                self._add(table, remembered)
+            try:
+                with unopened as table:
+                    self._add(table, remembered)
+            except EmptyTable:
+                if unopened is tables[-1] and not self._files:
+                    raise
         self.keep = np.ones(self.report.rows, bool)
         self.user_ids, self.users = self._ids("user")
         self.item_ids, self.items = self._ids("item")
@@ -49,6 +53,12 @@ class Events:
         self._apply_quantities()
         self._apply_ratings()
         self._apply_event_types(strict="event_weights" not in remembered)
+
+    def id_type(self, role: str) -> pl.DataType | None:
+        """The type that the user's own columns had, if they agree on one."""
+        dtypes = {file.columns[role].dtype if file.typed else None for file in self._files}
+        dtype = dtypes.pop() if len(dtypes) == 1 else None
+        return None if dtype and dtype.is_float() else dtype
 
     def _add(self, table: Table, remembered: set[str]) -> None:
         if self._files and self.report.has_header != (table.header is not None):
@@ -104,10 +114,7 @@ class Events:
         return self._per_row(role, by_code, absent)
 
     def _ids(self, role: str) -> tuple[Ids, NDArray[np.int32]]:
-        dtypes = {file.columns[role].dtype if file.typed else None for file in self._files}
-        dtype = dtypes.pop() if len(dtypes) == 1 else None
-        texts = [file.ids[role] for file in self._files]
-        ids, positions = merge_ids(texts, None if dtype and dtype.is_float() else dtype)
+        ids, positions = merge_ids([file.ids[role] for file in self._files])
         return ids, self._per_row(role, positions, -1)
 
     def _numbers(self, role: str) -> NDArray[np.float64] | None:

@@ -29,6 +29,11 @@ class Ids:
         # Through NumPy, since Polars' own gather takes longer to start than a short list to rank.
         return pl.Series(name, self._array[positions], self.values.dtype)
 
+    def as_type(self, dtype: pl.DataType | None) -> "Ids":
+        """These ids in `dtype`, by default integers, unless that would respell one of them."""
+        typed = self.values.cast(dtype or pl.Int64, strict=False)
+        return Ids(typed) if typed.cast(pl.String).equals(self.values) else self
+
     def _find(self, raw: Any) -> int:
         text = str(raw).strip()
         position = self._positions.get(text, -1)

@@ -97,7 +97,8 @@ class Interactions:
             }
         )
         if (self.matrix.data != 1).any():
-            frame = frame.with_columns(pair_weight=self.matrix.data)
+            # Undamped, so that reading it with weight_col="weight" gives these weights again.
+            frame = frame.with_columns(weight=np.exp2(self.matrix.data, dtype=float) - 1)
         if self.timeline is not None:
             times = self.timeline.microseconds
             frame = frame.with_columns(time=pl.Series(times.view("datetime64[us]")))

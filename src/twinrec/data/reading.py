@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from twinrec.data.events import Events
@@ -45,6 +46,12 @@ def _read(log: Any, part: Part, options: dict[str, Any], like: dict[str, Any]) -
         events.report.source = os.fspath(log)
     events.report.options = Reading.of(options).given() | events.named_options
     data = k_core(distinct_pairs(events), reading.min_user or 1, reading.min_item or 1).compact()
+    # Only now, so that a skipped row such as a line of totals has no say in the ids' type.
+    data = replace(
+        data,
+        user_ids=data.user_ids.as_type(events.id_type("user")),
+        item_ids=data.item_ids.as_type(events.id_type("item")),
+    )
     if public:
         public.check_rows(log, part, data.report.rows)
         if public.is_unsplit:

@@ -66,7 +66,8 @@ def _naming(name: str) -> Iterator[None]:
         ) from None
     except (TwinrecError, OSError, EOFError, zlib.error, pl.exceptions.PolarsError) as error:
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
-        raise TwinrecError(f"cannot read {name}: {cause}") from None
+        kind = type(error) if isinstance(error, TwinrecError) else TwinrecError
+        raise kind(f"cannot read {name}: {cause}") from None
 
 
 @contextmanager

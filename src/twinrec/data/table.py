@@ -9,11 +9,16 @@ import polars as pl
 
 from twinrec.data.names import is_column_name, plain
 from twinrec.data.options import Reading
+from twinrec.errors import TwinrecError
 
 SAMPLE_ROWS = 1000
 _TITLE_ROWS = 30  # How far down a header is looked for.
 
 Row = Sequence[str]
+
+
+class EmptyTable(TwinrecError):
+    """A file with no rows. Among others, such as the log of a quiet day, it is no fault."""
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ import polars as pl
 from twinrec.data.options import Reading
 from twinrec.data.table import (
     SAMPLE_ROWS,
+    EmptyTable,
     Row,
     Table,
     filled_width,
@@ -40,7 +41,7 @@ def text_table(name: str, stream: BinaryIO, reading: Reading) -> Table:
     if "\0" in head:
         raise TwinrecError("it is not UTF-8 text; if it is text, try --encoding utf-16")
     if not head.strip():
-        raise TwinrecError("it is empty")
+        raise EmptyTable("it is empty")
     if re.match(r'\s*\[\s*\{\s*"', head):
         raise TwinrecError("it is one JSON array; write it as JSON Lines, one object a line")
     if re.match(r'\s*\{\s*"', head):
@@ -53,7 +54,7 @@ def text_table(name: str, stream: BinaryIO, reading: Reading) -> Table:
     start, header = find_start(rows, reading)
     body = head.split("\n", ends[start - 1])[-1] if start else head
     if start == len(rows):
-        raise TwinrecError("it has a header and no rows")
+        raise EmptyTable("it has a header and no rows")
     if reading.layout == "adjacency" or (
         reading.layout is None and header is None and _is_adjacency(rows[start:], delimiter)
     ):
@@ -203,9 +204,11 @@ def _is_adjacency(rows: list[Row], delimiter: str) -> bool:
 def _json_table(name: str, head: str, stream: BinaryIO) -> Table:
     lines = [line for line in head.split("\n") if line.strip()]
     try:
-        keys = list({key: None for line in lines for key in json.loads(line)})
-    except (json.JSONDecodeError, TypeError):
+        records = [json.loads(line).items() for line in lines]
+    except (json.JSONDecodeError, AttributeError):
         raise TwinrecError(_NOT_JSON_LINES) from None
+    keys = list({key: None for record in records for key, _ in record})
+    nested = {key for record in records for key, value in record if isinstance(value, dict | list)}
     key_of = dict(zip(numbered(len(keys)), keys, strict=True))
 
     def parse(chunk: bytes, columns: list[str]) -> pl.DataFrame:
@@ -215,6 +218,8 @@ def _json_table(name: str, head: str, stream: BinaryIO) -> Table:
         except pl.exceptions.ComputeError:
             chunk.decode()  # Raises if the fault is the encoding.
             raise TwinrecError(_NOT_JSON_LINES) from None
+        # A nested value is marked by its type, so that it is never taken for an id.
+        rows = rows.with_columns(pl.col(key).cast(pl.Binary) for key in nested & set(rows.columns))
         return rows.rename({key_of[column]: column for column in columns})
 
     def batches(columns: list[str]) -> Iterator[pl.DataFrame]:

@@ -71,7 +71,7 @@ def _write_excel(frames: Iterable[pl.DataFrame], stream: BinaryIO) -> None:
             if not written:
                 sheet.write_row(0, 0, frame.columns)
             # Ids as text too: Excel keeps only 15 digits of a number.
-            text = pl.exclude("rank", "score", "pair_weight").cast(pl.String)
+            text = pl.exclude("rank", "score", "weight").cast(pl.String)
             for row in frame.with_columns(text).iter_rows():
                 written += 1
                 sheet.write_row(written, 0, row)

@@ -4,6 +4,7 @@ import json
 import signal
 import threading
 import time
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -81,6 +82,7 @@ class Checkpoints:
             "format_version": FORMAT_VERSION,
             "identity": self._identity,
             "checks": self.checks,
+            "crc32": _checksums(tensors),
             "position": {"phase": phase, "steps": trainer.done},
         }
         partial = folder.store / f".checkpoint{PARTIAL}"
@@ -102,8 +104,14 @@ class Checkpoints:
             raise TwinrecError(f"{folder.checkpoint} is damaged; {afresh}") from None
         if facts["format_version"] > FORMAT_VERSION:
             raise TwinrecError(f"{folder.checkpoint} is from a newer twinrec; upgrade, or {afresh}")
+        if facts["crc32"] != _checksums(self._tensors):
+            raise TwinrecError(f"{folder.checkpoint} is damaged; {afresh}")
         for key, value in self._identity.items():
             if (before := facts["identity"].get(key)) != value:
                 change = "other data" if key == "data" else f"{key} {before}, and not {value}"
                 raise TwinrecError(f"the checkpoint in {folder.path} has {change}; {afresh}")
         self.checks, self._position = facts["checks"], facts["position"]
+
+
+def _checksums(tensors: dict[str, Tensor]) -> dict[str, int]:
+    return {name: zlib.crc32(tensor.numpy().data) for name, tensor in tensors.items()}

@@ -1,0 +1,88 @@
+import io
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import HealthCheck, settings
+
+import twinrec
+from twinrec.cli.app import main
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def planted():
+    """300 users in 6 clusters. Each has 12 of the 20 items whose number is theirs, modulo 6."""
+    random = np.random.default_rng(0)
+    rows = [
+        (f"u{user}", f"i{6 * item + user % 6}")
+        for user in range(300)
+        for item in random.choice(20, 12, replace=False)
+    ]
+    return pl.DataFrame(rows, ["user_id", "item_id"], orient="row")
+
+
+@pytest.fixture(scope="session")
+def model(planted):
+    return twinrec.fit(planted, epochs=3, dim=16, device="cpu")
+
+
+@pytest.fixture
+def write():
+    def write(content, name="log.csv"):
+        path = Path(name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return str(path)
+
+    return write
+
+
+@pytest.fixture
+def public_data():
+    if not Path(os.environ.get("TWINREC_DATA", ""), "gowalla").is_dir():
+        pytest.skip("TWINREC_DATA does not hold the public data sets")
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Run a command in this process."""
+
+    def run(*arguments, stdin=b"", terminal=False):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(stdin))))
+        monkeypatch.setattr(sys.stdout, "isatty", lambda: terminal)
+        handler, status = signal.getsignal(signal.SIGTERM), 0
+        try:
+            main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            status = stop.code
+        signal.signal(signal.SIGTERM, handler)
+        return Outcome(status, *capsys.readouterr())
+
+    return run

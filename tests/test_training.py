@@ -1,0 +1,154 @@
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+import torch
+
+import twinrec
+from twinrec import Recipe, TwinrecError
+from twinrec.nn.encoders import LightGCN
+from twinrec.nn.losses import BPR, Objective
+from twinrec.nn.views import Main
+from twinrec.recipes.closed_form import Popularity
+from twinrec.recipes.config import resolve
+from twinrec.recipes.settings import settings
+from twinrec.training import memory
+from twinrec.training.length import Search, Validation
+
+
+def items_of(model):
+    return model.ranker.scorers[0].items
+
+
+def test_the_chosen_length_is_trained_on_every_row_and_can_be_given(planted):
+    found = twinrec.fit(planted, dim=16, device="cpu")
+    validation = found.summary["validation"]
+    assert validation["metrics"]["recall@10"] > 4 * validation["popular"]["recall@10"]
+    assert found.ranker.history.nnz == len(planted)
+    given = twinrec.fit(planted, dim=16, epochs=found.summary["epochs"], device="cpu")
+    assert given.summary["validation"] is None
+    assert np.array_equal(items_of(found), items_of(given))
+
+
+def test_a_test_log_has_no_effect_on_the_model(planted):
+    train, test = twinrec.split(twinrec.read(planted))
+    models = [twinrec.fit(train, dim=8, test=each, device="cpu") for each in (None, test)]
+    assert np.array_equal(*map(items_of, models))
+
+
+def test_threads_do_not_change_the_model_and_are_put_back():
+    log, before = twinrec.demo_log(), torch.get_num_threads()
+    models = [
+        twinrec.fit(log, epochs=1, threads=n, steps_per_epoch=4, device="cpu") for n in (1, 3)
+    ]
+    np.testing.assert_allclose(*map(items_of, models), atol=1e-3)
+    assert torch.get_num_threads() == before
+
+
+@pytest.mark.parametrize(
+    ("curve", "best", "done"),
+    [
+        ([0.1, 0.2], 2, False),
+        ([0.1, 0.2, 0.1, 0.2001], 2, True),
+        ([0.3, 0.2, 0.1], 1, True),
+        ([0.1, 0.1, 0.2, 0.2], 3, False),
+        ([0.0, 0.0, 0.0], 1, True),
+    ],
+)
+def test_the_search_ends_when_validation_levels_off(curve, best, done):
+    search = Search(twinrec.preset(), 10**6, [{"ndcg@20": value} for value in curve])
+    assert (search.best, len(curve) >= search.last_check) == (best, done)
+
+
+def test_validation_does_not_see_the_future(planted):
+    log = planted.with_columns(timestamp=np.random.default_rng(0).permutation(len(planted)))
+    data = twinrec.read(log)
+    validation = Validation(data, twinrec.preset())
+    trained_on = validation.matrix[data.pair_users(), data.matrix.indices] > 0
+    times = data.timeline.microseconds
+    assert validation.method == "time"
+    assert times[trained_on].max() < times[~trained_on].min()
+
+
+@pytest.mark.parametrize(("times", "method"), [(pl.int_range(pl.len()), "last"), (7, "random")])
+def test_validation_when_one_cut_leaves_too_few_users(planted, times, method):
+    data = twinrec.read(planted.with_columns(timestamp=times))
+    assert Validation(data, twinrec.preset()).method == method
+
+
+def test_weights_change_what_is_learnt():
+    rows = [(f"{a}{n}", item, 1) for n in range(40) for a in "ab" for item in (f"{a}1", f"{a}2")]
+
+    def favourite(a, b, **options):
+        log = [*rows, ("me", "a1", a), ("me", "b1", b)]
+        frame = pl.DataFrame(log, ["user", "item", "plays"], orient="row")
+        return twinrec.fit(frame, epochs=30, dim=8, **options).recommend("me", 1)["item_id"][0]
+
+    assert favourite(500, 1, weight_col="plays") == "a2"
+    assert favourite(1, 500, weight_col="plays") == "b2"
+    assert favourite(500, 1) == favourite(1, 500)
+
+
+def test_a_sharp_temperature_stays_finite(planted):
+    assert np.isfinite(items_of(twinrec.fit(planted, epochs=2, temperature=0.01))).all()
+
+
+class Exploding(Objective):
+    def __call__(self, batch):
+        return batch.rows(Main(), "users").sum() * torch.inf
+
+
+def test_a_loss_that_is_not_finite_stops_the_run_and_saves_nothing(planted):
+    with pytest.raises(TwinrecError, match="not finite"):
+        twinrec.fit(planted, Recipe(LightGCN(), [Exploding()], epochs=2), out="model")
+    assert not Path("model/manifest.json").exists()
+
+
+def test_scorers_add_up(planted):
+    def scores(recipe):
+        lists = twinrec.fit(planted, recipe, epochs=1, device="cpu").recommend("u0", k=1000)
+        return lists.sort("item_id")["score"].to_numpy()
+
+    prior = [Popularity(weight=0.1)]
+    parts = scores(Recipe(LightGCN(), [BPR()])) + scores(Recipe(closed_forms=prior))
+    np.testing.assert_allclose(scores(Recipe(LightGCN(), [BPR()], prior)), parts, atol=1e-5)
+
+
+def test_a_run_that_would_not_fit_is_refused_with_the_estimate(planted, monkeypatch):
+    monkeypatch.setattr(memory, "available", lambda device: 10**8)
+    with pytest.raises(TwinrecError, match=r"needs about 1\.\d GB .* 0\.1 GB free; lower --dim"):
+        twinrec.fit(planted, dim=4096)
+
+
+def test_keywords_win_over_a_config_file_and_that_over_the_preset(write):
+    config = write('model = "twincl"\ndim = 8\nseed = 3\n[contrast]\ntemperature = 0.5\n', "c.toml")
+    recipe = resolve(None, config, {"dim": "12", "schedule": "paper", "contrast.weight": 2})
+    values = {setting.key: setting.value for setting in settings(recipe)}
+    assert (values["dim"], values["seed"], values["twin.momentum"]) == (12, 3, 0.9)
+    assert (values["contrast.temperature"], values["contrast.weight"]) == (0.5, 2)
+    assert resolve(None, config, {"temperature": 0.1}).objectives[1].temperature == 0.1
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"model": "twin"}, "choose one of twincl"),
+        ({"temprature": 1}, "did you mean 'temperature'"),
+        ({"weight": 1}, "could be align_uniform.weight or contrast.weight"),
+        ({"dim": 0}, "dim cannot be 0"),
+        ({"dim": 10**9}, "4096"),
+        ({"epochs": 1.5}, "epochs cannot be"),
+        ({"learning_rate": float("nan")}, "learning_rate cannot be"),
+        ({"layers": 0}, "first_layer"),
+        ({"schedule": "slow"}, "fast or paper"),
+        ({"device": "tpu"}, "no device 'tpu'"),
+        ({"threads": 0}, "threads must be"),
+        ({"config": "absent.toml"}, "cannot read absent.toml"),
+        ({"resume": True}, "resume needs out"),
+        ({"model": "mf", "bpr.weight": 0, "l2.weight": 0}, "needs an objective"),
+    ],
+)
+def test_bad_settings_name_the_cause(planted, options, message):
+    with pytest.raises(TwinrecError, match=message):
+        twinrec.fit(planted, **options)
