@@ -8,7 +8,7 @@ import twinrec
 from twinrec.recipes.presets import PRESETS
 
 TRAINED = [name for name, preset in PRESETS.items() if preset.published.encoder]
-SHORT = {"fast": {"epochs": 4}, "paper": {"epochs": 15, "batch_size": 256, "learning_rate": 0.01}}
+SHORT = {"fast": {}, "paper": {"learning_rate": 0.02}}
 
 
 def cluster(column):

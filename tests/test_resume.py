@@ -13,7 +13,7 @@ from twinrec import TwinrecError
 from twinrec.training.loop import Trainer
 
 CHECKPOINT = Path("model/twinrec-store/checkpoint.safetensors")
-SMALL = {"dim": 8, "device": "cpu"}
+SMALL = {"dim": 8, "device": "cpu", "step_size": 128}  # 29 steps an epoch.
 
 
 def stop_after(steps, monkeypatch, log, **options):
@@ -91,6 +91,7 @@ def test_a_killed_command_keeps_the_old_model_and_resumes(planted, cli, name):
     planted.write_csv("log.csv")
     twinrec.fit(planted, "popular", out="model")
     command = ["train", "log.csv", "--out", "model", "--epochs=25", "--dim=8", "--device=cpu"]
+    command += ["--set", "step_size=128"]
     program = (
         "import twinrec.training.checkpoints as c; c._FIRST_AFTER = 0;"
         "from twinrec.cli.app import main; main()"

@@ -47,18 +47,29 @@ def test_threads_do_not_change_the_model_and_are_put_back():
 
 
 @pytest.mark.parametrize(
-    ("curve", "best", "done"),
+    ("pairs", "curve", "checked", "length"),
     [
-        ([0.1, 0.2], 2, False),
-        ([0.1, 0.2, 0.1, 0.2001], 2, True),
-        ([0.3, 0.2, 0.1], 1, True),
-        ([0.1, 0.1, 0.2, 0.2], 3, False),
-        ([0.0, 0.0, 0.0], 1, True),
+        (10**6, lambda epoch: 1 / epoch, [1, 2, 3], 2),
+        (10**6, lambda epoch: 0.0, [1, 2, 3], 2),
+        (10**6, lambda epoch: min(epoch, 3) + epoch / 1000, [1, 2, 3, 4, 5], 6),
+        (10**6, lambda epoch: [1, 0.5, 2, 1, 1][epoch - 1], [1, 2, 3, 4, 5], 6),
+        (10**6, lambda epoch: min(epoch, 12), [1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 18], 24),
+        (130_000, lambda epoch: 1 / epoch, [1, 2, 3, 4, 5, 6, 7, 8, 9], 2),  # 16 steps an epoch.
     ],
 )
-def test_the_search_ends_when_validation_levels_off(curve, best, done):
-    search = Search(twinrec.preset(), 10**6, [{"ndcg@20": value} for value in curve])
-    assert (search.best, len(curve) >= search.last_check) == (best, done)
+def test_the_search_ends_when_validation_levels_off(pairs, curve, checked, length):
+    search = Search(twinrec.preset(), pairs, [])
+    while epoch := search.next_epoch:
+        search.checks.append({"epoch": epoch, "ndcg@20": curve(epoch)})
+    assert ([check["epoch"] for check in search.checks], search.epochs) == (checked, length)
+
+
+@pytest.mark.parametrize(("pairs", "steps"), [(1, 1), (8192, 1), (8193, 2), (10**7, 64)])
+def test_the_fast_schedule_shares_every_pair_among_its_steps(pairs, steps):
+    shares = twinrec.preset().schedule.steps(pairs)
+    assert len(shares) == steps
+    assert [share.start for share in shares] == [0, *(share.stop for share in shares[:-1])]
+    assert shares[-1].start < pairs <= shares[-1].stop
 
 
 def test_validation_does_not_see_the_future(planted):

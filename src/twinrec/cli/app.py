@@ -45,7 +45,7 @@ def demo() -> None:
     log = twinrec.demo_log()
     say(f"A synthetic shop log: {len(log):,} invented purchases.", results)
     train_part, test_part = twinrec.split(twinrec.read(log))
-    model = twinrec.fit(train_part, test=test_part, epochs=4)
+    model = twinrec.fit(train_part, test=test_part)
     say(console=results)
     say(f"ann bought: {', '.join(model.seen('ann'))}.", results)
     say("Recommended for ann:", results)

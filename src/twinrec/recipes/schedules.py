@@ -35,6 +35,9 @@ class Schedule(Part):
     steps_per_epoch: int | None = Field(
         default=None, ge=1, description="Updates in an epoch, at most. Unset: one for each block."
     )
+    step_size: int | None = Field(
+        default=None, ge=1, description="Pairs that earn a step, so that a small log takes fewer."
+    )
 
     @property
     def block(self) -> int:
@@ -43,7 +46,7 @@ class Schedule(Part):
     def steps(self, pairs: int) -> list[slice]:
         """Share an epoch's pairs among its steps, evenly and in whole blocks."""
         blocks = -(-pairs // self.block)
-        steps = min(self.steps_per_epoch or blocks, blocks)
+        steps = min(self.steps_per_epoch or blocks, blocks, -(-pairs // (self.step_size or 1)))
         ends = [blocks * step // steps * self.block for step in range(steps + 1)]
         return [slice(ends[step], ends[step + 1]) for step in range(steps)]
 
@@ -58,6 +61,7 @@ FAST = Schedule(
     init_scale=0.05,
     block_size=128,
     steps_per_epoch=64,
+    step_size=8192,
 )
 
 

@@ -17,8 +17,7 @@ WATCHED = "ndcg@20"
 _MOST_USERS = 5000  # A fixed sample, so that a check costs little beside an epoch.
 _FEW_USERS = 20
 _GAIN = 1.005  # A check that is not this much better than the best counts as level.
-_MOST_CHECKS = 200
-_CHECKS_WITHOUT_DATA = 4
+_SPACING = 1.25  # Checks thin out, so that their cost follows the logarithm of the length.
 
 
 class Validation:
@@ -52,30 +51,38 @@ class Search:
     """Validation metrics of a run at a constant rate, and the length that they point to."""
 
     def __init__(self, recipe: Recipe, pairs: int, checks: list[dict[str, float]]) -> None:
-        self.checks = checks
+        self.checks = checks  # Each has its metrics and its "epoch".
         schedule = recipe.schedule
-        # Adam moves a parameter by about the rate in a step, so a lower rate is checked less often.
-        steps_per_check = min(1 / schedule.learning_rate, 500)
-        self.epochs_per_check = math.ceil(steps_per_check / len(schedule.steps(pairs)))
+        # Adam moves a parameter by about the rate in a step, so a lower rate gets more patience.
+        steps = min(6.4 / schedule.learning_rate, 1000)
+        self._patience = math.ceil(steps / len(schedule.steps(pairs)))
         # A rate that falls to zero covers the same ground in twice the time.
         self._stretch = 2 if schedule.decay else 1
 
     @property
-    def best(self) -> int:
-        """The number, from 1, of the last check that was a clear gain."""
-        best, to_beat = 1, -math.inf
-        for number, check in enumerate(self.checks, 1):
-            if check[WATCHED] > to_beat:
-                best, to_beat = number, check[WATCHED] * _GAIN
+    def best(self) -> dict[str, float]:
+        """The last check that was a clear gain."""
+        best = self.checks[0]
+        for check in self.checks:
+            if check[WATCHED] > best[WATCHED] * _GAIN:
+                best = check
         return best
 
     @property
-    def last_check(self) -> int:
+    def last_epoch(self) -> int:
         """Where the search ends, unless a check before then is a gain."""
-        return min(self.best + max(2, self.best // 3), _MOST_CHECKS)
+        best = int(self.best["epoch"]) if self.checks else 1
+        return best + max(self._patience, best // 2)
+
+    @property
+    def next_epoch(self) -> int | None:
+        """Where to check next, or None when the search is over."""
+        done = int(self.checks[-1]["epoch"]) if self.checks else 0
+        if done >= self.last_epoch:
+            return None
+        return min(max(done + 1, int(done * _SPACING)), self.last_epoch)
 
     @property
     def epochs(self) -> int:
         """The length for the final run."""
-        checks = self.best if self.checks else _CHECKS_WITHOUT_DATA
-        return checks * self.epochs_per_check * self._stretch
+        return int(self.best["epoch"]) * self._stretch if self.checks else self._patience

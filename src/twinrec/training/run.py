@@ -51,28 +51,28 @@ class Run:
                 metrics = validation.metrics(fitted)
             else:
                 self._search(search, validation, fitted)
-                metrics = search.checks[search.best - 1]
+                metrics = {key: value for key, value in search.best.items() if key != "epoch"}
             self.validation = validation.describe() | {
                 "metrics": metrics,
                 "popular": validation.metrics((Popularity()(validation.matrix),)),
-                "epochs_per_check": search.epochs_per_check,
-                "curve": [check[WATCHED] for check in search.checks],
+                "curve": [[check["epoch"], check[WATCHED]] for check in search.checks],
             }
         self.epochs = search.epochs if self.recipe.encoder else None
 
     def _search(self, search: Search, validation: Validation, fitted: tuple[Scorer, ...]) -> None:
-        if len(search.checks) >= search.last_check:
+        if search.next_epoch is None:
             return
         trainer = Trainer(self.recipe, validation.matrix, self.hardware)
         self.checkpoints.restore(trainer, "search")
-        while len(search.checks) < search.last_check:
+        while (epoch := search.next_epoch) is not None:
             checked = search.checks and f", {WATCHED} {search.checks[-1][WATCHED]:.4f}"
-            planned = search.last_check * search.epochs_per_check + search.epochs
-            for _ in trainer.run((len(search.checks) + 1) * search.epochs_per_check, decay=False):
+            planned = search.last_epoch + search.epochs
+            for _ in trainer.run(epoch, decay=False):
                 self.checkpoints.after_step(trainer, "search")
                 doing = f"finding the length: epoch {trainer.epoch}{checked or ''}"
                 self.progress.step(doing, planned * len(trainer.steps) - trainer.done, or_more=True)
-            search.checks.append(validation.metrics((trainer.vectors(), *fitted)))
+            metrics = validation.metrics((trainer.vectors(), *fitted))
+            search.checks.append({"epoch": epoch, **metrics})
 
     def _closed_forms(self, matrix: sparse.csr_array) -> tuple[Scorer, ...]:
         return tuple(form(matrix) for form in self.recipe.closed_forms)
