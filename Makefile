@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+.PHONY: demo test bench
+
+demo: .venv/installed
+	@$(BIN)/twinrec demo
+
+test: .venv/installed-all
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest -q
+
+# make bench ONLY="ranking reading" runs some sections.
+bench: .venv/installed-all
+	$(BIN)/python benchmarks/run.py $(ONLY)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) -e .
+	@touch $@
+
+.venv/installed-all: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) -e '.[excel,bench,dev]'
+	@touch $@ .venv/installed

@@ -1,0 +1,37 @@
+"""Measure twinrec beside its peers, and print a table. Exits with 1 if a target is missed."""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+import ranking
+import reading
+import training
+
+SECTIONS = {
+    "training": training.figures,
+    "paper": training.paper_figures,
+    "ranking": ranking.figures,
+    "reading": reading.figures,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; by default all")
+    names = parser.parse_args().sections or list(SECTIONS)
+    if unknown := set(names) - set(SECTIONS):
+        parser.error(f"there is no section {unknown.pop()}")
+    print("| Figure | Measured | Target | Detail |\n| --- | --- | --- | --- |")
+    all_met = True
+    for name in names:
+        with tempfile.TemporaryDirectory() as folder:
+            for figure in SECTIONS[name](Path(folder)):
+                print(figure.row(), flush=True)
+                all_met &= figure.is_met
+    sys.exit(not all_met)
+
+
+if __name__ == "__main__":
+    main()
