@@ -8,7 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
+from scipy import sparse
 
 import twinrec
 from twinrec.cli.app import main
@@ -44,6 +46,14 @@ def planted():
 @pytest.fixture(scope="session")
 def model(planted):
     return twinrec.fit(planted, epochs=12, dim=16, device="cpu")
+
+
+@pytest.fixture
+def matrix():
+    """30 users by 20 items."""
+    torch.manual_seed(0)
+    cells = np.random.default_rng(0).random((30, 20)) < 0.3
+    return sparse.csr_array(cells.astype(np.float32))
 
 
 @pytest.fixture

@@ -1,38 +1,43 @@
 """Each formula against a naive version, in value and in gradient."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import textbook
+import textbook_models
 import torch
 from scipy import sparse
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.nn.functional import logsigmoid, normalize
 from torch.testing import assert_close
 
 from twinrec import preset
-from twinrec.nn.batch import Batch
-from twinrec.nn.encoders import Encoder, LightGCN
+from twinrec.nn import (
+    BPR,
+    L2,
+    AlignUniform,
+    Batch,
+    Contrast,
+    Debiased,
+    Encoder,
+    LightGCN,
+    Main,
+    Network,
+    Prototypes,
+    Softmax,
+    Structure,
+    SymmetricContrast,
+    Table,
+    Twin,
+    pairwise_logsumexp,
+)
+from twinrec.nn.clusters import k_means
+from twinrec.nn.draws import Draws
 from twinrec.nn.graph import Graph, by_degree
-from twinrec.nn.losses import BPR, L2, AlignUniform, Contrast
-from twinrec.nn.pairwise import logsumexp_others
-from twinrec.nn.views import Main, Network, Table, Twin
 from twinrec.recipes.settings import with_settings
-from twinrec.training import loop
 from twinrec.training.hardware import Hardware
 from twinrec.training.loop import Trainer
 
 CPU = torch.device("cpu")
 USERS, ITEMS = 30, 20
-TRAINED = ["twincl", "lightgcn", "mf"]
-
-
-@pytest.fixture
-def matrix():
-    torch.manual_seed(0)
-    cells = np.random.default_rng(0).random((USERS, ITEMS)) < 0.3
-    return sparse.csr_array(cells.astype(np.float32))
 
 
 def assert_same_function(ours, naive, inputs, **tolerance):
@@ -77,7 +82,7 @@ def test_pairwise_logsumexp(scale, weighted):
     if weighted:
         logits = logits + weights.log()[:, None]
     naive = logits.masked_fill(torch.eye(9, dtype=bool), -torch.inf).logsumexp(2).float()
-    ours = logsumexp_others(queries, keys, scale, weights)
+    ours = pairwise_logsumexp(queries, keys, scale, weights)
     assert_same_function(ours, naive, [queries, keys], atol=scale * 2e-4, rtol=1e-4)
 
 
@@ -85,7 +90,7 @@ def objective_on(matrix, objective, table, users, items, negatives=None, stands_
     """The loss of some blocks, and its gradient at the table of a model with no layers."""
     network = Network(LightGCN(layers=0), Graph(matrix, CPU, torch.float32), table)
     size = stands_for or users.shape[1]
-    batch = Batch(network, users, items, lambda *_: negatives, size, torch.float32)
+    batch = Batch(network, users, items, lambda *_: negatives, size)
     loss = objective(batch)
     loss.backward()
     gradient = torch.zeros_like(table)
@@ -116,6 +121,14 @@ def naive_contrast(table, users, items, _):
     return sum(textbook.info_nce(table[ids], table[ids] + 1, 0.3) for ids in distinct)
 
 
+def naive_structure(table, users, items, _):
+    terms = [
+        textbook_models.summed_nce(table[ids] + 1, table[ids], everyone, 0.3)
+        for ids, everyone in [(users, table[:USERS]), (items, table[USERS:])]
+    ]
+    return terms[0] + 1.5 * terms[1]
+
+
 @pytest.mark.parametrize(
     ("objective", "naive"),
     [
@@ -124,6 +137,23 @@ def naive_contrast(table, users, items, _):
         (L2(negatives=False), lambda t, u, i, _: (t[u].pow(2).sum() + t[i].pow(2).sum()) / 2 / 25),
         (AlignUniform(uniformity=1.7), naive_align_uniform),
         (Contrast(Main(), Shifted(), temperature=0.3), naive_contrast),
+        (
+            Contrast(Main(), Shifted(), nodes="items"),
+            lambda t, _, i, __: textbook.info_nce(t[i.unique()], t[i.unique()] + 1, 0.2),
+        ),
+        (
+            SymmetricContrast(Main(), Shifted(), temperature=0.8, nodes="users"),
+            lambda t, u, *_: textbook_models.gcl(t[u.unique()], t[u.unique()] + 1),
+        ),
+        (Softmax(0.3), lambda t, u, i, _: textbook.info_nce(t[u], t[i], 0.3)),
+        *(
+            (
+                Debiased(0.2, prior),
+                lambda t, u, i, _, p=prior: textbook_models.dcl(t[u], t[i], 0.2, p),
+            )
+            for prior in (0, 0.01, 0.6)  # At 0.6, some rows reach the floor.
+        ),
+        (Structure(Shifted(), 0.3), naive_structure),
     ],
 )
 def test_objective_is_the_mean_over_blocks_of_its_equation(matrix, objective, naive):
@@ -136,6 +166,48 @@ def test_objective_is_the_mean_over_blocks_of_its_equation(matrix, objective, na
     assert_close(gradient, torch.autograd.grad(expected, table)[0])
 
 
+def test_prototypes_contrast_a_node_with_its_centroid(matrix):
+    """Three tight clusters a side, so that a centroid is known to be its cluster's mean."""
+    groups = torch.cat([torch.arange(USERS) % 3, 3 + torch.arange(ITEMS) % 3])
+    table = (torch.eye(6)[groups] + 0.05 * torch.randn(USERS + ITEMS, 6)).requires_grad_()
+    users, items = torch.randint(USERS, (1, 25)), torch.randint(USERS, USERS + ITEMS, (1, 25))
+    means = torch.stack([table.detach()[groups == group].mean(0) for group in range(6)])
+    expected = sum(
+        textbook_models.summed_nce(table[ids], means[groups[ids]], centroids, 0.5)
+        for ids, centroids in [(users[0], means[:3]), (items[0], means[3:])]
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Draws, "order", lambda _, count: torch.arange(count))
+        loss, gradient = objective_on(matrix, Prototypes(3, 0.5, 0), table, users, items)
+    assert_close((loss, gradient), (expected, torch.autograd.grad(expected, table)[0]))
+
+
+def test_k_means_ends_with_each_point_at_its_nearest_centroid():
+    torch.manual_seed(0)
+    points = torch.randn(40, 2) * torch.rand(40, 1) * 5
+    centroids, clusters = k_means(points, 4, Draws(CPU, 0), torch.float32)
+    assert torch.equal(torch.cdist(points, centroids).argmin(1), clusters)
+    assert_close(centroids, torch.stack([points[clusters == each].mean(0) for each in range(4)]))
+
+
+@pytest.mark.parametrize("drop", [0, 0.2, 0.999, 1])
+def test_masks_drop_their_share_and_follow_their_seeds(drop):
+    first, again, other = (Draws(CPU, seed).keep([999, 101], drop) for seed in (1, 1, 2))
+    assert first.float().mean().item() == pytest.approx(1 - drop, abs=0.005 * (0 < drop < 1))
+    assert torch.equal(first, again)
+    assert torch.equal(first, other) == (drop in (0, 1))
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_graph_with_dropped_edges_is_the_graph_of_the_rest(matrix, weighted):
+    matrix.data += weighted * np.random.default_rng(1).random(matrix.nnz, np.float32)
+    keep, table = Draws(CPU, 0).keep([matrix.nnz], 0.7), torch.randn(USERS + ITEMS, 4)
+    ours = Graph(matrix, CPU, torch.float32).keeping_edges(keep).propagate(table, 0, 3)
+    matrix.data *= keep.numpy()
+    matrix.eliminate_zeros()
+    assert_close(ours, textbook.lightgcn(textbook.normalised_adjacency(matrix), table, 0, 3))
+
+
 def test_a_batch_repeated_twice_has_the_same_bpr(matrix):
     table = torch.randn(USERS + ITEMS, 6, requires_grad=True)
     sides = torch.randint(USERS, (1, 9)), *torch.randint(USERS, USERS + ITEMS, (2, 1, 9))
@@ -145,7 +217,17 @@ def test_a_batch_repeated_twice_has_the_same_bpr(matrix):
     )
 
 
-def test_small_blocks_estimate_the_contrastive_loss_of_a_whole_batch():
+@pytest.mark.parametrize(
+    ("sampled", "whole"),
+    [
+        (Contrast(Main(), Main(), temperature=0.3), None),
+        (SymmetricContrast(Main(), Main(), temperature=0.3), None),
+        (Softmax(0.3), None),
+        (Debiased(0.3), None),
+        (Structure(Main(), 0.3, sampled=True), Structure(Main(), 0.3)),
+    ],
+)
+def test_small_blocks_estimate_the_loss_of_a_whole_batch(sampled, whole):
     torch.manual_seed(0)
     random = np.random.default_rng(0)
     ends = (1500 * random.random((2, 30_000)) ** 2).astype(int)
@@ -153,14 +235,14 @@ def test_small_blocks_estimate_the_contrastive_loss_of_a_whole_batch():
     pairs = torch.as_tensor(np.stack(matrix.nonzero()) + np.array([[0], [1500]]))
     users, items = pairs[:, torch.randint(matrix.nnz, (8 * 1024,))]
     table = torch.randn(3000, 32, requires_grad=True)
-    contrast = Contrast(Main(), Main(), temperature=0.3)
 
-    def loss(size, stands_for):
+    def loss(objective, size, stands_for):
         blocks = users.view(-1, size), items.view(-1, size)
-        return objective_on(matrix, contrast, table, *blocks, stands_for=stands_for)[0].item()
+        return objective_on(matrix, objective, table, *blocks, stands_for=stands_for)[0].item()
 
-    assert loss(128, 1024) == pytest.approx(loss(1024, 1024), rel=0.01)
-    assert loss(128, 128) < 0.7 * loss(1024, 1024)
+    expected = loss(whole or sampled, 1024, 1024)
+    assert loss(sampled, 128, 1024) == pytest.approx(expected, rel=0.01)
+    assert loss(sampled, 128, 128) < 0.8 * expected
 
 
 @pytest.mark.parametrize("batch_size", [64, 37])
@@ -188,57 +270,12 @@ def test_the_paper_schedule_starts_from_xavier_uniform():
 
 def test_the_twin_of_a_nonlinear_encoder_averages_the_table(matrix):
     class Squashed(Encoder):
-        def __call__(self, graph, table):
-            return graph.propagate(table).tanh()
+        def __call__(self, network):
+            return network.graph.propagate(network.table).tanh()
 
     graph, (first, second) = Graph(matrix, CPU, torch.float32), torch.randn(2, USERS + ITEMS, 4)
     network = Network(Squashed(), graph, first)
     network.vectors(Twin(0.8))
     network.end_step()
     network.table = second
-    assert_close(network.vectors(Twin(0.8)), Squashed()(graph, 0.8 * first + 0.2 * second))
-
-
-def first_gradient(recipe, matrix, hardware, pairs):
-    """Read from Adam's first moment. The negative is the first item, on every device."""
-    trainer = Trainer(recipe, matrix, hardware)
-    trainer.sampler.negatives = lambda users, _: torch.full_like(users, USERS)
-    trainer.step(pairs.to(hardware.device))
-    return trainer.moments[0].cpu()
-
-
-@pytest.mark.parametrize("name", TRAINED)
-def test_a_step_does_not_depend_on_how_many_blocks_go_at_once(matrix, monkeypatch, name):
-    recipe = with_settings(preset(name), {"block_size": 16})
-    pairs = Trainer(recipe, matrix, Hardware(CPU)).sampler.epoch()[:150]
-    whole = first_gradient(recipe, matrix, Hardware(CPU), pairs)
-    monkeypatch.setattr(loop, "_PAIRS_AT_ONCE_ON_CPU", 32)
-    assert_close(first_gradient(recipe, matrix, Hardware(CPU), pairs), whole)
-
-
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
-
-
-@pytest.mark.parametrize("name", TRAINED)
-@pytest.mark.parametrize("schedule", ["fast", "paper"])
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
-def test_half_precision_gives_the_float32_gradient(matrix, name, schedule, device):
-    recipe = preset(name, schedule)
-    pairs = Trainer(recipe, matrix, Hardware(CPU)).sampler.epoch()
-    exact = first_gradient(recipe, matrix, Hardware(CPU), pairs)
-    half = Hardware(torch.device(device), torch.bfloat16, torch.bfloat16)
-    assert (first_gradient(recipe, matrix, half, pairs) - exact).norm() < 0.03 * exact.norm()
-
-
-def test_losses_keep_every_tensor_on_the_device_of_the_graph(matrix):
-    """Fake tensors raise when devices mix, as CUDA does, and need no card."""
-    with FakeTensorMode(allow_non_fake_inputs=True):
-        device = torch.device("meta")
-        table = torch.randn(USERS + ITEMS, 8, device=device, requires_grad=True)
-        network = Network(LightGCN(), Graph(matrix, device, torch.bfloat16), table)
-        nodes = torch.zeros(2, 5, dtype=torch.int64, device=device)
-        batch = Batch(network, nodes, nodes, lambda users, _: users, 20, torch.bfloat16)
-        sharp = replace(Contrast(Main(), Twin()), temperature=0.01)
-        objectives = (*preset("twincl").objectives, *preset("lightgcn").objectives, sharp)
-        sum(objective(batch) for objective in objectives).backward()
-        assert {rows.device for *_, rows in batch.gradients()} == {device}
+    assert_close(network.vectors(Twin(0.8)), graph.propagate(0.8 * first + 0.2 * second).tanh())

@@ -16,14 +16,16 @@ def first_complaint(report: ValidationError) -> str:
     name = ".".join(map(str, error["loc"]))
     if error["type"] == "value_error":
         return str(error["ctx"]["error"])
-    if error["type"] == "extra_forbidden":
+    if error["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
         return f"there is no option {name!r}"
+    if error["type"] == "missing":
+        return f"{name} must be given"
     return f"{name} cannot be {error['input']!r}: {error['msg'].lower()}"
 
 
 @contextmanager
-def plain_validation_errors() -> Iterator[None]:
+def plain_validation_errors(prefix: str = "") -> Iterator[None]:
     try:
         yield
     except ValidationError as report:
-        raise TwinrecError(first_complaint(report)) from None
+        raise TwinrecError(prefix + first_complaint(report)) from None

@@ -1,13 +1,15 @@
 """The user-item graph, and the one propagation over it."""
 
-from typing import Any, cast
+import copy
+from functools import cached_property
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor
-from torch.nn.functional import embedding_bag
+from torch.nn.functional import embedding_bag, pad
 
 
 def by_degree(matrix: sparse.csr_array) -> tuple[sparse.csr_array, NDArray[np.intp]]:
@@ -25,17 +27,19 @@ def by_degree(matrix: sparse.csr_array) -> tuple[sparse.csr_array, NDArray[np.in
 class Graph:
     """The symmetrically normalised adjacency A = D^-½ B D^-½. Nodes are users, then items.
 
-    `dtype` is what products read; they accumulate and return float32.
+    Products read `dtype`, and accumulate in float32. Inside them, row 0 is a spare row of zeros:
+    a dropped edge points there, which is faster than weighing it by 0 or taking it out.
     """
 
     def __init__(self, matrix: sparse.csr_array, device: torch.device, dtype: torch.dtype) -> None:
         self.n_users, self.n_items = matrix.shape
         self.n_nodes = self.n_users + self.n_items
+        self.n_pairs = matrix.nnz
         self.dtype = dtype
 
         by_item = matrix.tocsc()
-        neighbours = np.concatenate([matrix.indices + self.n_users, by_item.indices])
-        offsets = np.concatenate([matrix.indptr[:-1], by_item.indptr + matrix.nnz])
+        neighbours = np.concatenate([matrix.indices + self.n_users, by_item.indices]) + 1
+        offsets = np.concatenate([[0], matrix.indptr[:-1], by_item.indptr + matrix.nnz])
         weights = np.concatenate([matrix.data, by_item.data])
         degrees = np.concatenate([matrix.sum(axis=1), matrix.sum(axis=0)])
 
@@ -43,14 +47,47 @@ class Graph:
         self._offsets = torch.as_tensor(offsets, dtype=torch.int32, device=device)
         # D^-½ is applied to rows and not to edges, since a plain sum is the faster kernel.
         self._weights = None if (weights == 1).all() else torch.as_tensor(weights, device=device)
-        degree = torch.as_tensor(degrees, dtype=torch.float32, device=device)
-        self._scale = torch.where(degree > 0, degree.rsqrt(), 0)[:, None]
+        self._normalise(torch.as_tensor(degrees, dtype=torch.float32, device=device)[:, None])
         # Each node's chance to be an end of a sampled pair.
-        self.shares = (degree / (degree.sum() / 2)).clamp_max(1)
+        self.shares = (self.degrees / (self.degrees.sum() / 2)).clamp_max(1)[:, 0]
 
     def propagate(self, vectors: Tensor, first: int = 1, last: int = 1) -> Tensor:
         """Return the mean of A^l · vectors over l = first..last. Differentiable."""
         return cast(Tensor, _Propagate.apply(vectors, self, first, last)) if last else vectors
+
+    def sides(self, vectors: Tensor) -> tuple[Tensor, ...]:
+        """Return the users' rows and the items' rows."""
+        return vectors.split_with_sizes([self.n_users, self.n_items])
+
+    def scaled(self, scale: Tensor) -> Self:
+        """Return the graph S B S, where the diagonal of S is `scale`, of shape (nodes, 1)."""
+        graph = copy.copy(self)
+        graph._scale = pad(scale, (0, 0, 1, 0))
+        return graph
+
+    def keeping_edges(self, keep: Tensor) -> Self:
+        """Return the graph of the pairs, in the matrix's order, at which `keep` is 1 and not 0."""
+        both_ways = torch.cat([keep, keep.index_select(0, self._pairs_by_item)])
+        graph = copy.copy(self)
+        graph._neighbours = self._neighbours * both_ways
+        ones = pad(torch.ones_like(self.degrees, dtype=self.dtype), (0, 0, 1, 0))
+        graph._normalise(graph._sum_neighbours(ones)[1:].float())
+        return graph
+
+    def keeping_nodes(self, keep: Tensor) -> Self:
+        """Return the graph of the pairs that have both ends where `keep` is 1 and not 0."""
+        ends = pad(keep, (1, 0)).index_select(0, self._neighbours)
+        items, users_by_item = ends.split(self.n_pairs)
+        users = torch.empty_like(items).index_copy_(0, self._pairs_by_item.long(), users_by_item)
+        return self.keeping_edges(users * items)
+
+    @cached_property
+    def _pairs_by_item(self) -> Tensor:
+        return self._neighbours[: self.n_pairs].argsort(stable=True).int()
+
+    def _normalise(self, degrees: Tensor) -> None:
+        self.degrees = degrees  # (nodes, 1)
+        self._scale = pad(torch.where(degrees > 0, degrees.rsqrt(), 0), (0, 0, 1, 0))
 
     def _mean_of_powers(self, vectors: Tensor, first: int, last: int) -> Tensor:
         # Horner's rule on D^-½ · vectors, where one layer is D^-1 B.
@@ -58,15 +95,16 @@ class Graph:
             factor.to(self.dtype)
             for factor in (self._scale, self._scale.square(), self._scale / (last - first + 1))
         )
-        start = vectors.to(self.dtype, copy=True).mul_(inward)
-        total = self._sum_neighbours(start)
+        start = vectors.new_empty((len(inward), vectors.shape[1]), dtype=self.dtype)
+        start[0], start[1:] = 0, vectors
+        total = self._sum_neighbours(start.mul_(inward))
         for layer in range(last - 1, 0, -1):
             if layer >= first:
                 torch.addcmul(start, total, between, out=total)
             else:
                 total.mul_(between)
             total = self._sum_neighbours(total)
-        total = total.mul_(outward).float()
+        total = total.mul_(outward)[1:].to(vectors.dtype)
         return total.add_(vectors, alpha=1 / (last + 1)) if first == 0 else total
 
     def _sum_neighbours(self, vectors: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Objectives: from a batch to a scalar, the mean over its blocks."""
 
 import math
+from typing import Annotated, Literal
 
 import torch
 from pydantic import Field
@@ -9,9 +10,15 @@ from torch.linalg import vecdot
 from torch.nn.functional import softplus
 
 from twinrec.nn.batch import PAIR_SIDES, Batch, Side
-from twinrec.nn.pairwise import logsumexp_others
+from twinrec.nn.network import Network, View
+from twinrec.nn.pairwise import pairwise_logsumexp, unit
 from twinrec.nn.parts import Part
-from twinrec.nn.views import Main, Table, View
+from twinrec.nn.views import Main, Table, Twin
+
+Temperature = Annotated[float, Field(ge=1e-3, description="What divides the cosines, τ.")]
+Nodes = Annotated[
+    Literal["both", "users", "items"], Field(description="Whose rows: both, users or items.")
+]
 
 
 class Objective(Part):
@@ -21,6 +28,10 @@ class Objective(Part):
 
     def __call__(self, batch: Batch) -> Tensor:
         raise NotImplementedError
+
+    def deliver(self, network: Network, vectors: Tensor) -> Tensor:
+        """Return the vectors to rank by, given the encoder's."""
+        return vectors
 
 
 class BPR(Objective):
@@ -59,25 +70,69 @@ class AlignUniform(Objective):
 def _uniformity(points: Tensor, dtype: torch.dtype) -> Tensor:
     """The log of the mean of exp(−2‖x − y‖²) = exp(4 x·y − 4) over a block's pairs of rows."""
     size = points.shape[1]
-    log_sum = logsumexp_others(points, points.detach(), 4, dtype=dtype).logsumexp(1).mean()
+    log_sum = pairwise_logsumexp(points, points.detach(), 4, dtype=dtype).logsumexp(1).mean()
     # The sum is symmetric, so the gradient through the keys equals the one through the queries.
     return 2 * log_sum - log_sum.detach() - 4 - math.log(size * (size - 1))
 
 
-class Contrast(Objective):
-    """InfoNCE between two views, over distinct users plus over distinct items (TwinCL, eq. 8)."""
+class Softmax(Objective):
+    """Cross-entropy of a user's cosine with their item, against the batch's other items."""
 
-    anchor: View
-    target: View
-    temperature: float = Field(default=0.2, ge=1e-3, description="What divides the cosines, τ.")
+    temperature: Temperature = 0.14
 
     def __call__(self, batch: Batch) -> Tensor:
-        return self._nce(batch, "users") + self._nce(batch, "items")
+        users, items = (batch.unit_rows(Main(), side) for side in PAIR_SIDES)
+        own: Tensor = vecdot(users, items) / self.temperature
+        if batch.size == 1:
+            return 0 * own.sum()
+        return softplus(self._log_negatives(batch, users, items, own) - own).mean()
 
-    def _nce(self, batch: Batch, side: Side) -> Tensor:
-        anchors, targets = batch.unit_rows(self.anchor, side), batch.unit_rows(self.target, side)
-        weights = batch.distinct_weights(side)
-        own = vecdot(anchors, targets) / self.temperature
-        others = logsumexp_others(anchors, targets, 1 / self.temperature, weights, batch.dtype)
-        losses: Tensor = vecdot(weights, softplus(others - own)) / weights.sum(1)
-        return losses.mean()
+    def _log_negatives(self, batch: Batch, users: Tensor, items: Tensor, own: Tensor) -> Tensor:
+        log_sum = pairwise_logsumexp(users, items, 1 / self.temperature, dtype=batch.dtype)
+        return log_sum + math.log((batch.stands_for - 1) / (batch.size - 1))
+
+
+class Debiased(Softmax):
+    """Against the batch's other users and items, less the false negatives (GCL+DCL, eq. 13-15)."""
+
+    temperature: Temperature = 0.1
+    prior: float = Field(
+        default=1e-3, ge=0, lt=1, description="The chance that a negative is a positive, τ⁺."
+    )
+
+    def _log_negatives(self, batch: Batch, users: Tensor, items: Tensor, own: Tensor) -> Tensor:
+        scale, both = 1 / self.temperature, torch.cat([users, items], dim=1)
+        log_sum = pairwise_logsumexp(users, both, scale, dtype=batch.dtype, own=2)
+        log_mean = log_sum - math.log(2 * batch.size - 2)
+        log_g = log_mean
+        if self.prior:
+            # In logarithms, since exp(1/t) overflows at a sharp temperature.
+            rest = -(own + math.log(self.prior) - log_mean).clamp_max(0).expm1()
+            log_g = log_mean + rest.clamp_min(1e-30).log() - math.log1p(-self.prior)
+            log_g = torch.where(rest > 0, log_g, -scale)
+        return log_g.clamp_min(-scale) + math.log(2 * batch.stands_for - 2)
+
+
+class Bootstrap(Objective):
+    """4 − 2cos(q(u), i) − 2cos(q(i), u): a predictor q of the partner's target row (BUIR)."""
+
+    view: View
+    momentum: float = Field(
+        default=0.995, ge=0, lt=1, description="The share of the target that a step keeps."
+    )
+
+    def __call__(self, batch: Batch) -> Tensor:
+        target, cosines = Twin(self.momentum, of=self.view), []
+        for side, partner in PAIR_SIDES, PAIR_SIDES[::-1]:
+            predicted = unit(self._predict(batch.network, batch.rows(self.view, side)))
+            cosines.append(vecdot(predicted, batch.unit_rows(target, partner)).mean())
+        return 4 - 2 * torch.stack(cosines).sum()
+
+    def deliver(self, network: Network, vectors: Tensor) -> Tensor:
+        """q(u)·i + u·q(i), as one dot product."""
+        users, items = network.graph.sides(vectors)
+        sides = [self._predict(network, users), users], [items, self._predict(network, items)]
+        return torch.cat([torch.cat(side, dim=1) for side in sides])
+
+    def _predict(self, network: Network, rows: Tensor) -> Tensor:
+        return network.linear("predictor", rows, bias=True)

@@ -10,24 +10,34 @@ from torch import Tensor
 _SHARP = 30
 
 
-def logsumexp_others(
+def unit(rows: Tensor) -> Tensor:
+    """Scale rows to length one. A row of zeros stays so, and has no gradient."""
+    squares: Tensor = torch.linalg.vecdot(rows, rows)
+    return rows * torch.where(squares > 1e-24, squares, math.inf).rsqrt()[..., None]
+
+
+def pairwise_logsumexp(
     queries: Tensor,
     keys: Tensor,
     scale: float,
     weights: Tensor | None = None,
     dtype: torch.dtype = torch.float32,
+    own: int = 1,
 ) -> Tensor:
-    """For each row k of each block, log Σ_{j≠k} weights_j · exp(scale · queries_k · keys_j).
+    """For each row k of each block, log Σ_j weights_j · exp(scale · queries_k · keys_j).
 
     `queries` and `keys` are unit rows of shape (blocks, rows, dim); `weights` and the result are
-    (blocks, rows). The products run in `dtype`. An empty sum gives a very negative, finite
-    result with no gradient.
+    (blocks, rows). The products run in `dtype`.
+
+    The keys are `own` runs of equal length, such as users and then items, and the sum leaves out
+    the query's own place in each. So 1 is the sum over j ≠ k, and 0 the sum over all keys. An
+    empty sum gives a very negative, finite result with no gradient.
     """
     dtype = dtype if scale <= _SHARP else torch.float32
-    return cast(Tensor, _LogSumExpOthers.apply(queries, keys, scale, weights, dtype))
+    return cast(Tensor, _LogSumExp.apply(queries, keys, scale, weights, dtype, own))
 
 
-class _LogSumExpOthers(torch.autograd.Function):
+class _LogSumExp(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
@@ -36,6 +46,7 @@ class _LogSumExpOthers(torch.autograd.Function):
         scale: float,
         weights: Tensor | None,
         dtype: torch.dtype,
+        own: int,
     ) -> Tensor:
         limits = torch.finfo(torch.float32)
         queries, keys = queries.to(dtype), keys.to(dtype)
@@ -44,7 +55,9 @@ class _LogSumExpOthers(torch.autograd.Function):
         logits = torch.baddbmm(
             bias, queries, keys.mT, beta=int(weights is not None), alpha=scale / math.log(2)
         )
-        logits.diagonal(dim1=1, dim2=2).fill_(-math.inf)
+        if own:
+            size = keys.shape[1] // own
+            logits.view(len(keys), -1, size, own, size).diagonal(dim1=2, dim2=4).fill_(-math.inf)
         shift: Tensor | float = 0.0
         if scale > _SHARP:
             peaks = logits.amax(2).clamp_min_(limits.min)
@@ -68,4 +81,4 @@ class _LogSumExpOthers(torch.autograd.Function):
         if ctx.for_keys is not None:
             terms, queries = ctx.for_keys
             at_keys = (terms.mT @ (queries * slopes).to(terms.dtype)).float()
-        return at_queries, at_keys, None, None, None
+        return at_queries, at_keys, None, None, None, None

@@ -7,11 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from twinrec.errors import TwinrecError
+from twinrec.errors import TwinrecError, plain_validation_errors
+from twinrec.recipes.building import build
 from twinrec.recipes.presets import DEFAULT_MODEL, preset
 from twinrec.recipes.recipe import Recipe
 from twinrec.recipes.schedules import FAST, schedule_named
 from twinrec.recipes.settings import with_settings
+
+_PARTS = ("encoder", "objectives", "closed_forms")
 
 
 def resolve(
@@ -20,14 +23,28 @@ def resolve(
     changes: Mapping[str, Any],
 ) -> Recipe:
     """`changes` win over the file, and the file over the preset."""
-    from_file, changes = {} if config is None else _read_toml(Path(config)), dict(changes)
-    file_model, file_schedule = from_file.pop("model", None), from_file.pop("schedule", None)
-    model = model or file_model or DEFAULT_MODEL
+    tables, changes = {} if config is None else _read_toml(Path(config)), dict(changes)
+    parts = {name: tables.pop(name) for name in _PARTS if name in tables}
+    file_model, file_schedule = tables.pop("model", None), tables.pop("schedule", None)
+    from_file = _flatten(tables)
+    if isinstance(file_schedule, dict):  # [schedule] holds settings, and perhaps its name.
+        file_schedule, settings = file_schedule.pop("name", None), file_schedule
+        from_file |= _flatten({"schedule": settings})
+    model = model or file_model
     schedule = changes.pop("schedule", file_schedule)
     if isinstance(model, Recipe):
         recipe = replace(model, schedule=schedule_named(schedule)) if schedule else model
     else:
-        recipe = preset(model, schedule or FAST.name)
+        recipe = preset(model or DEFAULT_MODEL, schedule or FAST.name)
+    if config is not None and parts:
+        built = build(parts, Path(config).expanduser().parent)
+        with plain_validation_errors():
+            name = Path(config).stem
+            recipe = (
+                replace(recipe, name=name, **built)
+                if model
+                else Recipe(schedule=recipe.schedule, name=name, **built)
+            )
     return with_settings(recipe, {k: v for k, v in from_file.items() if k not in changes} | changes)
 
 
@@ -44,10 +61,13 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
 
 def _read_toml(path: Path) -> dict[str, Any]:
     try:
-        tables = tomllib.loads(path.expanduser().read_text("utf-8-sig"))
+        return tomllib.loads(path.expanduser().read_text("utf-8-sig"))
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise TwinrecError(f"cannot read {path} as TOML: {cause}") from None
+
+
+def _flatten(tables: dict[str, Any]) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, value in tables.items():
         entries = value.items() if isinstance(value, dict) else [("", value)]

@@ -6,8 +6,8 @@ from pydantic import Field
 
 from twinrec.data.splits import Method
 from twinrec.errors import TwinrecError
-from twinrec.nn.encoders import Encoder
 from twinrec.nn.losses import Objective
+from twinrec.nn.network import Encoder
 from twinrec.nn.parts import Part
 from twinrec.recipes.closed_form import ClosedForm
 from twinrec.recipes.schedules import FAST, Schedule

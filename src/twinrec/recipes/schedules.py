@@ -17,6 +17,9 @@ class Schedule(Part):
 
     name: str
     learning_rate: float = Field(default=1e-3, gt=0, le=10, description="Adam's rate at the start.")
+    weight_rate: float | None = Field(
+        default=None, gt=0, le=10, description="The same for weight matrices. Unset: the table's."
+    )
     decay: bool = Field(default=False, description="Whether the rate falls linearly to zero.")
     beta1: float = Field(default=0.9, ge=0, lt=1, description="Adam's memory of the gradient.")
     beta2: float = Field(default=0.999, ge=0, lt=1, description="Adam's memory of its square.")
@@ -55,6 +58,7 @@ PAPER = Schedule("paper")
 FAST = Schedule(
     "fast",
     learning_rate=0.05,
+    weight_rate=0.002,
     decay=True,
     beta1=0.7,
     beta2=0.9,

@@ -92,7 +92,7 @@ def fit(
     checkpoints = Checkpoints(folder, identity, resume)
     bar = Progress(sys.stderr.isatty() if progress is None else progress)
     run = Run(recipe, hardware, checkpoints, bar)
-    with _using_threads(threads):
+    with _using_threads(threads), hardware.keeping_random_state():
         with checkpoints.catching_signals(), bar.showing(), reusing_memory(), torch.enable_grad():
             ranker = Ranker(data.matrix, run.train(data))
         summary = {

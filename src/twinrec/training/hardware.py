@@ -1,5 +1,7 @@
 """Where training runs, and in which number formats."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
 
@@ -31,6 +33,23 @@ class Hardware:
             sparse = bool(cpu.get("avx2"))
             dense = bool(cpu.get("avx512_bf16") or cpu.get("amx_bf16"))
         return cls(place, *(torch.bfloat16 if half else torch.float32 for half in (sparse, dense)))
+
+    @property
+    def default_generator(self) -> torch.Generator:
+        if self.device.type != "cuda":
+            return torch.default_generator
+        current = torch.cuda.current_device()  # Also creates the generators.
+        index = self.device.index
+        return torch.cuda.default_generators[current if index is None else index]
+
+    @contextmanager
+    def keeping_random_state(self) -> Iterator[None]:
+        """Training seeds PyTorch's own generator, which the caller may be using too."""
+        state = self.default_generator.get_state()
+        try:
+            yield
+        finally:
+            self.default_generator.set_state(state)
 
 
 def _device(name: str) -> torch.device:
