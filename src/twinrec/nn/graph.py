@@ -96,8 +96,10 @@ class Graph:
             for factor in (self._scale, self._scale.square(), self._scale / (last - first + 1))
         )
         start = vectors.new_empty((len(inward), vectors.shape[1]), dtype=self.dtype)
-        start[0], start[1:] = 0, vectors
-        total = self._sum_neighbours(start.mul_(inward))
+        start[0] = 0
+        rows = vectors if vectors.dtype == self.dtype else start[1:].copy_(vectors)
+        torch.mul(rows, inward[1:], out=start[1:])
+        total = self._sum_neighbours(start)
         for layer in range(last - 1, 0, -1):
             if layer >= first:
                 torch.addcmul(start, total, between, out=total)

@@ -80,5 +80,6 @@ class _LogSumExp(torch.autograd.Function):
             at_queries = ctx.key_sums.float() * slopes
         if ctx.for_keys is not None:
             terms, queries = ctx.for_keys
-            at_keys = (terms.mT @ (queries * slopes).to(terms.dtype)).float()
+            # This way round, since bmm copies a transposed left operand.
+            at_keys = ((queries * slopes).to(terms.dtype).mT @ terms).mT.contiguous().float()
         return at_queries, at_keys, None, None, None, None
