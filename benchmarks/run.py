@@ -5,6 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import models
 import ranking
 import reading
 import training
@@ -14,6 +15,8 @@ SECTIONS = {
     "paper": training.paper_figures,
     "ranking": ranking.figures,
     "reading": reading.figures,
+    "steps": models.step_figures,
+    "accuracy": models.accuracy_figures,
 }
 
 

@@ -20,12 +20,16 @@ def first_complaint(report: ValidationError) -> str:
         return f"there is no option {name!r}"
     if error["type"] == "missing":
         return f"{name} must be given"
+    if error["type"] == "tuple_type":
+        return f"{name} must be a list; in TOML, write each as [[{name}]]"
+    if isinstance(error["input"], type):
+        return f"{name} takes an instance; write {error['input'].__name__}()"
     return f"{name} cannot be {error['input']!r}: {error['msg'].lower()}"
 
 
 @contextmanager
-def plain_validation_errors(prefix: str = "") -> Iterator[None]:
+def plain_validation_errors() -> Iterator[None]:
     try:
         yield
     except ValidationError as report:
-        raise TwinrecError(prefix + first_complaint(report)) from None
+        raise TwinrecError(first_complaint(report)) from None

@@ -123,6 +123,7 @@ def train(
     seed: int | None = None,
     test: str | None = None,
     items: str | None = None,
+    items_encoding: str | None = None,
     device: str = "auto",
     precision: Literal["auto", "float32"] = "auto",
     threads: int | None = None,
@@ -142,6 +143,7 @@ def train(
         seed: Fixes every random choice. By default, 0.
         test: A log to report metrics on. It has no effect on the model.
         items: A file of titles and other item columns, to keep with the model.
+        items_encoding: That file's encoding, if it is not the log's.
         device: cpu, cuda or cuda:N.
         precision: float32 keeps every product in float32, and is slower.
         threads: CPU threads. By default, one for each core.
@@ -168,6 +170,7 @@ def train(
             recipe,
             test=test,
             items=items,
+            items_encoding=items_encoding,
             out=folder.path,
             resume=resume,
             device=device,

@@ -72,7 +72,8 @@ def show_summary(recipe: dict[str, Any], summary: dict[str, Any], console: Conso
     )
     if ours["same_list"] > 0.5 and ours["users"] > 1:
         who = "Every user gets" if ours["same_list"] == 1 else "Most users get"
-        say(f"{who} the same list, apart from seen items, as with popular.", console)
+        like = "" if name == "popular" else ", as with popular"
+        say(f"{who} the same list, apart from seen items{like}.", console)
 
 
 def held_out_line(counts: dict[str, Any]) -> str:

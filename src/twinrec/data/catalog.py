@@ -19,11 +19,16 @@ def read_catalog(source: Any, items: Ids, log_column: str, encoding: str | None)
 
     `log_column` is what the log calls its items. Of two rows for one item, the first counts.
     """
-    reading = Reading(encoding=encoding, layout="rows", item_col=log_column, user_col="id")
+    reading = Reading.of(
+        {"encoding": encoding, "layout": "rows", "item_col": log_column, "user_col": "id"}
+    )
     frames = []
-    for unopened in tables(source, reading):
-        with unopened as table:
-            frames.append(_with_positions(table, items, log_column))
+    try:
+        for unopened in tables(source, reading):
+            with unopened as table:
+                frames.append(_with_positions(table, items, log_column))
+    except TwinrecError as error:
+        raise TwinrecError(str(error).replace("--encoding", "--items-encoding")) from None
     rows = pl.concat(frames, how="diagonal_relaxed").filter(pl.col("") >= 0)
     if rows.is_empty():
         raise TwinrecError(f"--items has none of the log's items, such as {items.values[0]!r}")

@@ -22,6 +22,7 @@ from twinrec.data.times import TimeReader
 from twinrec.errors import TwinrecError
 
 MAX_ROWS = 1_000_000_000  # Twice as many edges still fit a 32-bit offset.
+_PLACEHOLDER = r"(?i)^(null|none|nan|n/a|\\N|undefined|anonymous|guest|(grand )?total)$"
 
 
 class Events:
@@ -115,6 +116,9 @@ class Events:
 
     def _ids(self, role: str) -> tuple[Ids, NDArray[np.int32]]:
         ids, positions = merge_ids([file.ids[role] for file in self._files])
+        if len(odd := ids.values.filter(ids.values.str.contains(_PLACEHOLDER))):
+            listed = ", ".join(map(repr, odd.head(5)))
+            self.report.notes.append(f"the {role} ids include {listed}, kept as written")
         return ids, self._per_row(role, positions, -1)
 
     def _numbers(self, role: str) -> NDArray[np.float64] | None:
@@ -201,6 +205,8 @@ class _File:
     ) -> pl.DataFrame:
         """Files that were joined end to end repeat their header."""
         user, item = roles["user"], roles["item"]
+        if batch[item].dtype != pl.String:
+            return batch
         is_header = batch[item] == table.label(item)
         if not is_header.any():
             return batch

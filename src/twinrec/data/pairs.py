@@ -9,10 +9,7 @@ from twinrec.data.interactions import NO_TIME, Interactions, Timeline
 from twinrec.errors import TwinrecError
 
 _LIGHTEST = 2.0**-20  # However old or small, a pair stays an edge.
-_AMBIGUOUS = (
-    "its dates could be day-first or month-first; "
-    "pass --time-format day-first or --time-format month-first"
-)
+_SMALL_TIME = 10**14  # Microseconds, in 1973.
 
 
 def distinct_pairs(events: Events) -> Interactions:
@@ -103,6 +100,7 @@ def _times(events: Events, keep: slice | NDArray[np.bool_]) -> NDArray[np.int64]
     report = events.report
     if "time" not in report.columns:
         return None
+    orders = events.times.orders
     try:
         times, *others = (
             each.fill_null(NO_TIME).to_numpy()[keep] for each in events.times.readings()
@@ -114,11 +112,14 @@ def _times(events: Events, keep: slice | NDArray[np.bool_]) -> NDArray[np.int64]
         del events.times
     if others:
         order = np.argsort(times)
-        rises = [np.sign(np.diff(each[order])) for each in (times, others[0])]
-        if events.reading.half_life or (rises[0] != rises[1]).any():
-            report.time_problem = _AMBIGUOUS
+        rises, *other_rises = (np.sign(np.diff(each[order])) for each in (times, *others))
+        if events.reading.half_life or any((rises != each).any() for each in other_rises):
+            choices = " or ".join(f"--time-format {each}" for each in orders)
+            report.time_problem = f"its dates could be {' or '.join(orders)}; pass {choices}"
             return None
-        report.notes.append("its dates are taken as day-first; month-first gives the same order")
+        report.notes.append(f"its dates are taken as {orders[0]}; {orders[1]} gives the same order")
+    if NO_TIME < times.max() < _SMALL_TIME:
+        report.notes.append("its times are small numbers and not dates, so they give only an order")
     missing = np.count_nonzero(times == NO_TIME)
     if missing:
         report.notes.append(f"{missing:,} rows have no time, and count as the oldest")
@@ -126,7 +127,7 @@ def _times(events: Events, keep: slice | NDArray[np.bool_]) -> NDArray[np.int64]
 
 
 def _fade(latest: NDArray[np.int64], half_life: float) -> NDArray[np.float64]:
-    if latest.max() < 10**14:
+    if latest.max() < _SMALL_TIME:
         raise TwinrecError("--half-life needs dates or Unix times, and these are small numbers")
     latest = latest.clip(latest[latest != NO_TIME].min())
     ages: NDArray[np.float64] = (latest.max() - latest) / 1e6

@@ -2,20 +2,24 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from twinrec.data.events import Events
 from twinrec.data.interactions import Interactions
+from twinrec.data.names import is_column_name
 from twinrec.data.options import Reading
 from twinrec.data.pairs import distinct_pairs, k_core
 from twinrec.data.public import PUBLIC, Part
-from twinrec.data.sources import tables
+from twinrec.data.sources import files, tables
 from twinrec.data.splits import split
 from twinrec.errors import TwinrecError
 
 # These shape a training set. Applied to a test log, they would throw its events away.
 _TRAINING_ONLY = ("min_user", "min_item", "half_life")
+# These describe one file, and the next may come from elsewhere.
+_FILE_FORM = {"encoding", "delimiter", "header", "layout", "decimal"}
 
 
 def read(log: Any, **options: Any) -> Interactions:
@@ -30,7 +34,21 @@ def read_test(log: Any, training: Mapping[str, Any], **options: Any) -> Interact
     """Read a test log with the options in a training log's description, unless overridden."""
     skipped = (*_TRAINING_ONLY, *options)
     like = {name: value for name, value in training["options"].items() if name not in skipped}
+    if like.keys() & _FILE_FORM and isinstance(log, str | os.PathLike) and _can_reread(log):
+        # A file whose header names the user and the item speaks for itself.
+        with suppress(TwinrecError):
+            data = _read(log, "test", options, {k: like[k] for k in like.keys() - _FILE_FORM})
+            names = [(role, data.report.columns[role]) for role in ("user", "item")]
+            if data.report.has_header and all(
+                is_column_name(name, role) or name == like.get(f"{role}_col")
+                for role, name in names
+            ):
+                return data
     return _read(log, "test", options, like)
+
+
+def _can_reread(log: str | os.PathLike[str]) -> bool:
+    return log not in PUBLIC and all(path.is_file() for path in files(log))
 
 
 def _read(log: Any, part: Part, options: dict[str, Any], like: dict[str, Any]) -> Interactions:

@@ -1,16 +1,20 @@
 """From whatever a user points at to its tables."""
 
+import bz2
 import glob
 import gzip
 import io
+import lzma
 import os
 import re
 import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, cast
+from urllib.parse import unquote
 
 import polars as pl
 from scipy import sparse
@@ -23,6 +27,12 @@ from twinrec.errors import TwinrecError
 STANDARD_INPUT = Path("-")
 _NOT_DATA = re.compile(r"[._~]|readme|licen[cs]e|thumbs\.db$|desktop\.ini$|.*\.md$", re.IGNORECASE)
 _WORKBOOK_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_COMPRESSIONS: dict[bytes, Any] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh91AY": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+_READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, pl.exceptions.PolarsError)
 
 
 def tables(source: Any, reading: Reading) -> list[AbstractContextManager[Table]]:
@@ -55,16 +65,16 @@ def _data_files(path: Path) -> list[Path]:
 
 
 @contextmanager
-def _naming(name: str) -> Iterator[None]:
+def _naming(name: str, encoding: str | None = None) -> Iterator[None]:
     """Put the table's name on whatever goes wrong while it is open."""
     try:
         yield
     except UnicodeError:
         raise TwinrecError(
-            f"cannot read {name}: its encoding is not the one expected (UTF-8 by default); "
-            "name it with --encoding, such as cp1252 or utf-16"
+            f"cannot read {name}: it is not {encoding or 'UTF-8'} text; "
+            "name its encoding with --encoding, such as cp1252 or utf-16"
         ) from None
-    except (TwinrecError, OSError, EOFError, zlib.error, pl.exceptions.PolarsError) as error:
+    except (TwinrecError, *_READ_ERRORS) as error:
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
         kind = type(error) if isinstance(error, TwinrecError) else TwinrecError
         raise kind(f"cannot read {name}: {cause}") from None
@@ -74,23 +84,36 @@ def _naming(name: str) -> Iterator[None]:
 def _open_file(path: Path, reading: Reading) -> Iterator[Table]:
     piped = path == STANDARD_INPUT
     name = "standard input" if piped else str(path)
-    with _naming(name), ExitStack() as stack:
+    with _naming(name, reading.encoding), ExitStack() as stack:
         stream: Any = stack.enter_context(
             nullcontext(sys.stdin.buffer) if piped else path.open("rb")
         )
         on_disk = not piped and path.is_file()
-        if stream.peek(2).startswith(b"\x1f\x8b"):
-            stream, on_disk = stack.enter_context(gzip.open(stream)), False
-        magic = stream.peek(4)[:4]
-        if magic == b"PAR1":
-            rows = pl.scan_parquet(path if on_disk else stream.read(), glob=False)
-            yield frame_table(name, "Parquet", rows.collect_schema().names(), rows, typed=True)
-        elif magic in _WORKBOOK_MAGIC:
-            yield _workbook_table(name, stream.read(), reading)
-        else:
-            if reading.encoding:
-                stream = io.BytesIO(stream.read().decode(reading.encoding).encode())
-            yield text_table(name, stream, reading)
+        for magic, decompress in _COMPRESSIONS.items():
+            if stream.peek(8).startswith(magic):
+                stream, on_disk = stack.enter_context(decompress(stream)), False
+        table = _file_table(name, path if on_disk else None, stream, reading)
+        yield table.with_constants(_partition(path))
+
+
+def _file_table(name: str, path: Path | None, stream: Any, reading: Reading) -> Table:
+    magic = stream.peek(8)[:8]
+    if magic.startswith((b"PAR1", b"ARROW1\0")):
+        form, scan = ("Parquet", pl.scan_parquet) if b"PAR1" in magic else ("Arrow", pl.scan_ipc)
+        rows = scan(path or stream.read(), glob=False)
+        return frame_table(name, form, rows.collect_schema().names(), rows, typed=True)
+    if magic.startswith(_WORKBOOK_MAGIC):
+        return _workbook_table(name, stream.read(), reading)
+    if reading.encoding:
+        stream = io.BytesIO(stream.read().decode(reading.encoding).encode())
+    return text_table(name, stream, reading)
+
+
+def _partition(path: Path) -> dict[str, str]:
+    """Spark and pandas keep a column such as `event=refund/` in the names of folders alone."""
+    folders = takewhile(lambda folder: "=" in folder, reversed(path.parent.parts))
+    cells = (unquote(folder).split("=", 1) for folder in folders)
+    return {key: value.replace("__HIVE_DEFAULT_PARTITION__", "") for key, value in cells}
 
 
 def _workbook_table(name: str, content: bytes, reading: Reading) -> Table:

@@ -3,7 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import polars as pl
 
@@ -42,6 +43,21 @@ class Table:
             return pl.Series(dtype=pl.String)
         return cells.cast(pl.String).str.strip_chars().replace("", None).drop_nulls()
 
+    def with_constants(self, values: dict[str, str]) -> Self:
+        """Add the named columns that the header lacks, each with one value."""
+        names = [name for name in values if self.header and name not in self.header]
+        if not self.header or not names:
+            return self
+        numbers = numbered(self.sample.width + len(names))[self.sample.width :]
+        added = {n: pl.lit(values[name]) for n, name in zip(numbers, names, strict=True)}
+
+        def batches(columns: list[str]) -> Iterator[pl.DataFrame]:
+            stored = [column for column in columns if column not in added] or ["1"]
+            return (batch.with_columns(**added).select(columns) for batch in self.batches(stored))
+
+        sample = self.sample.with_columns(**added)
+        return replace(self, header=[*self.header, *names], sample=sample, batches=batches)
+
 
 def numbered(width: int) -> list[str]:
     return [str(position + 1) for position in range(width)]
@@ -77,9 +93,23 @@ def find_start(rows: Sequence[Row], reading: Reading) -> tuple[int, list[str] | 
     if start is None:
         start = _first_full_row(rows)
         known = reading.header
+        if known is None and _numbers_columns(rows[start], rows[start + 1 :]):
+            if rows[start][0]:
+                return start + 1, None
+            known = True  # With row numbers too, so the user is not the first column.
         if not (_is_header(rows[start], rows[start + 1 :], reading) if known is None else known):
             return start, None
-    return start + 1, [cell.strip() for cell in rows[start]]
+    below = "".join(rows[start + 1]) if start + 1 < len(rows) else ""
+    is_underlined = bool(re.fullmatch(r"[-=+ ]*[-=]{4}[-=+ ]*", below))  # By a database's shell.
+    return start + 1 + is_underlined, [cell.strip() for cell in rows[start]]
+
+
+def _numbers_columns(first: Row, others: Sequence[Row]) -> bool:
+    """Whether the row is the 0,1,2 that pandas writes over columns with no names."""
+    cells = list(first if first and first[0] else first[1:])
+    if len(cells) < 2 or cells != [str(number) for number in range(len(cells))] or not others:
+        return False
+    return not first[0] or not any(row and row[0].strip().isdigit() for row in others)
 
 
 def _names(row: Row, role: str, given: str | None) -> bool:

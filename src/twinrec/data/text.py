@@ -138,7 +138,7 @@ class _Dialect:
             if len(long):
                 raise TwinrecError(
                     f"the row with {long.row(0)[:-1]} has more than {width} fields; "
-                    f"put quotes around fields that hold {self.delimiter!r}"
+                    f"name every column, and put quotes around fields that hold {self.delimiter!r}"
                 )
         return rows.drop(surplus)
 

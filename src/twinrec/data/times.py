@@ -6,7 +6,7 @@ import polars as pl
 
 from twinrec.errors import TwinrecError
 
-ORDERS = ("day-first", "month-first")
+ORDERS = ("day-first", "month-first", "year-first")
 
 _CLOCKS = (" %H:%M:%S%.f", "", " %H:%M", " %I:%M:%S %p", " %I:%M %p", " %H.%M.%S", " %H.%M")
 _ZONED = (" %H:%M:%S%.f%#z", " %H:%M:%S%.f UTC", " %H:%M:%S%.f GMT", " %H:%M%#z")
@@ -19,6 +19,7 @@ _CLEAR_DATES = (
 def _formats(order: str) -> list[str]:
     fields = ("%d", "%m") if order == "day-first" else ("%m", "%d")
     dates = [mark.join((*fields, year)) for year in ("%Y", "%y") for mark in "/.-"]
+    dates = ["%y-%m-%d"] if order == "year-first" else dates
     clocks = (*_CLOCKS, *_ZONED)
     return [
         *("%Y-%m-%d" + clock.replace(" ", "T", 1) for clock in clocks),
@@ -28,12 +29,12 @@ def _formats(order: str) -> list[str]:
 
 
 class TimeReader:
-    """Reads a column batch by batch, both day-first and month-first until one of them fails."""
+    """Reads a column batch by batch, in each order of day and month until it fails."""
 
     def __init__(self, time_format: str | None) -> None:
         if time_format not in (None, *ORDERS) and "%" not in str(time_format):
             raise TwinrecError(
-                "--time-format takes day-first, month-first or a format such as %d/%m/%Y"
+                "--time-format takes day-first, month-first, year-first or a format such as %d/%m/%Y"
             )
         self._readings: dict[str, list[pl.Series]] = {
             way: [] for way in ([time_format] if time_format else ORDERS)
@@ -51,13 +52,18 @@ class TimeReader:
                 self._unreadable = str(error)
                 del self._readings[way]
 
+    @property
+    def orders(self) -> list[str]:
+        """Those that have read every cell so far."""
+        return list(self._readings)
+
     def skip(self, rows: int) -> None:
         """Add rows that have no time."""
         for batches in self._readings.values():
             batches.append(pl.Series(dtype=pl.Null).extend_constant(None, rows))
 
     def readings(self) -> list[pl.Series]:
-        """The distinct ways to read the whole column: one, or two if it is ambiguous."""
+        """The distinct ways to read the whole column: one, or more if it is ambiguous."""
         found = [
             pl.concat(batch.cast(pl.Int64) for batch in batches)
             for batches in self._readings.values()
@@ -67,7 +73,7 @@ class TimeReader:
                 f"{self._unreadable!r} is not a time in the column's format; "
                 "give --time-format, or --time-col none"
             )
-        return found[:1] if found[0].equals(found[-1]) else found
+        return [found[0], *(each for each in found[1:] if not each.equals(found[0]))]
 
 
 def look_like_dates(text: pl.Series) -> bool:

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Literal
+from typing import Literal, cast, get_args
 
 import torch
 from torch import Tensor
 
+from twinrec.errors import TwinrecError
 from twinrec.nn.network import Network, View
 from twinrec.nn.pairwise import unit
 
@@ -50,7 +51,9 @@ class Batch:
             graph = self.network.graph
             everyone = torch.arange(graph.n_nodes, device=self.users.device)
             return graph.sides(everyone)[side == "all_items"][None]
-        return self.negatives if side == "negatives" else getattr(self, side)
+        if side not in get_args(Side):
+            raise TwinrecError(f"a side is one of {', '.join(get_args(Side))}; not {side!r}")
+        return cast(Tensor, getattr(self, side))
 
     def rows(self, view: View, side: Side) -> Tensor:
         """Return the view's vectors of one side, of shape (blocks, size, dim)."""

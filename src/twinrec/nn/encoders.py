@@ -68,7 +68,7 @@ class LightGCN(Layered):
     def __post_init__(self) -> None:
         if self.first_layer > self.layers:
             raise TwinrecError(
-                f"first_layer ({self.first_layer}) cannot be above layers ({self.layers})"
+                f"layers ({self.layers}) is below first_layer ({self.first_layer}); lower that too"
             )
 
     @property

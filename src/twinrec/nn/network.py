@@ -10,11 +10,13 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from twinrec.errors import TwinrecError
 from twinrec.nn.draws import Draws
 from twinrec.nn.graph import Graph
 from twinrec.nn.parts import Part
 
 _Value = TypeVar("_Value")
+_UNFINISHED = object()
 
 
 class Encoder(Part):
@@ -80,15 +82,22 @@ class Network:
         return replace(self, _this_step={}, **changes)
 
     def encode(self) -> Tensor:
-        return self.encoder(self)
+        return self._checked(self.encoder)
 
     def vectors(self, view: View) -> Tensor:
         """Return the view's vectors for this step, with a row for each node."""
-        return self.once_a_step(view, lambda: view(self))
+        if not isinstance(view, View):
+            raise TwinrecError(f"a view is an instance such as Main(), and not {view!r}")
+        return self.once_a_step(view, lambda: self._checked(view))
 
     def once_a_step(self, key: Hashable, make: Callable[[], _Value]) -> _Value:
         if key not in self._this_step:
+            self._this_step[key] = _UNFINISHED
             self._this_step[key] = make()
+        if self._this_step[key] is _UNFINISHED:
+            raise TwinrecError(
+                f"{key!r} needs its own result; an encoder starts from network.table"
+            )
         return cast(_Value, self._this_step[key])
 
     def once_an_epoch(self, name: str, make: Callable[[Draws], _Value]) -> _Value:
@@ -115,3 +124,12 @@ class Network:
         matrix = self.weight(name, rows.shape[-1], width).to(self.dtype)
         result = (rows.to(self.dtype) @ matrix).to(rows.dtype)
         return result + self.weight(f"{name}.bias", width).to(rows.dtype) if bias else result
+
+    def _checked(self, part: Encoder | View) -> Tensor:
+        vectors = part(self)
+        if not isinstance(vectors, Tensor) or vectors.shape[:-1] != (self.graph.n_nodes,):
+            raise TwinrecError(
+                f"{type(part).__name__} must return a tensor of shape ({self.graph.n_nodes}, dim), "
+                f"and not {getattr(vectors, 'shape', type(vectors).__name__)}"
+            )
+        return vectors

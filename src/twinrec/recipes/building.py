@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from twinrec import nn
-from twinrec.errors import TwinrecError, plain_validation_errors
+from twinrec.errors import TwinrecError
 from twinrec.nn.parts import Part
 from twinrec.recipes import closed_form
 
@@ -26,8 +26,9 @@ def build(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
             key: each for home in homes for key, each in vars(home).items() if _is_part(each)
         }
         if attribute not in parts:
+            own = [key for key in parts if not source or key not in vars(nn)]
             raise TwinrecError(
-                f"there is no part {name!r}; choose one of {', '.join(sorted(parts))}"
+                f"there is no part {name!r}; choose one of {', '.join(sorted(own))}"
                 + ("" if source else ", or your own as file.py:Class")
             )
         return parts[attribute]
@@ -41,8 +42,10 @@ def build(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
             raise TwinrecError(f'the part {value} needs a type, such as type = "LightGCN"')
         kind = find(name)
         arguments = {key: convert(each) for key, each in value.items() if key != "type"}
-        with plain_validation_errors(f"{name}: "):
+        try:
             return kind(**arguments)
+        except TwinrecError as error:
+            raise TwinrecError(f"{name}: {error}") from None
 
     return {name: convert(value) for name, value in fields.items()}
 

@@ -4,10 +4,11 @@ import os
 import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from twinrec.errors import TwinrecError, plain_validation_errors
+from twinrec.errors import TwinrecError
 from twinrec.recipes.building import build
 from twinrec.recipes.presets import DEFAULT_MODEL, preset
 from twinrec.recipes.recipe import Recipe
@@ -38,13 +39,8 @@ def resolve(
         recipe = preset(model or DEFAULT_MODEL, schedule or FAST.name)
     if config is not None and parts:
         built = build(parts, Path(config).expanduser().parent)
-        with plain_validation_errors():
-            name = Path(config).stem
-            recipe = (
-                replace(recipe, name=name, **built)
-                if model
-                else Recipe(schedule=recipe.schedule, name=name, **built)
-            )
+        base = partial(replace, recipe) if model else partial(Recipe, schedule=recipe.schedule)
+        recipe = base(name=Path(config).stem, **built)
     return with_settings(recipe, {k: v for k, v in from_file.items() if k not in changes} | changes)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
-from twinrec.errors import TwinrecError, plain_validation_errors
+from twinrec.errors import TwinrecError
 from twinrec.nn.parts import Part
 from twinrec.recipes.recipe import Recipe
 
@@ -41,8 +41,7 @@ def with_settings(recipe: Recipe, changes: Mapping[str, Any]) -> Recipe:
     """Change parameters by key. The part's name may be left out when only one part has the key."""
     known = settings(recipe)
     by_route = {_find(known, key, recipe.name).route: value for key, value in changes.items()}
-    with plain_validation_errors():
-        return _rebuild(recipe, by_route)
+    return _rebuild(recipe, by_route)
 
 
 def describe(part: Any) -> Any:
@@ -75,8 +74,9 @@ def _find(known: list[Setting], key: str, model: str) -> Setting:
         raise TwinrecError(f"{key!r} could be {' or '.join(each.key for each in matches)}")
     if not matches:
         names = {name for each in known for name in (each.key, each.key.rpartition(".")[2])}
+        short = dict.fromkeys(each.key.rpartition(".")[2] for each in known)
         close = difflib.get_close_matches(key, names, n=1)
-        hint = f"did you mean {close[0]!r}?" if close else f"see: twinrec models {model}"
+        hint = f"did you mean {close[0]!r}?" if close else f"it has {', '.join(short)}"
         raise TwinrecError(f"{model} has no setting {key!r}; {hint}")
     return matches[0]
 

@@ -39,6 +39,7 @@ def fit(
     config: str | os.PathLike[str] | None = None,
     test: Any = None,
     items: Any = None,
+    items_encoding: str | None = None,
     out: str | os.PathLike[str] | None = None,
     resume: bool = False,
     device: str = "auto",
@@ -55,6 +56,7 @@ def fit(
         config: A TOML file of settings.
         test: A log to report metrics on, in `summary`. It has no effect on the model.
         items: A file or frame of titles and other item columns, to keep with the model.
+        items_encoding: That file's encoding, if it is not the log's.
         out: A folder to write checkpoints to, and at the end the model.
         resume: Go on from the checkpoint in `out`, if there is one.
         device: "cpu", "cuda" or "cuda:N". By default, CUDA when there is a card.
@@ -82,7 +84,7 @@ def fit(
         held_out = HeldOut(read_test(test, facts), data.user_ids, data.item_ids, data.matrix)
     if items is not None:
         item_column = data.report.columns.get("item", "item_id")
-        encoding = data.report.options.get("encoding")
+        encoding = items_encoding or data.report.options.get("encoding")
         catalog = read_catalog(items, data.item_ids, item_column, encoding)
     if recipe.encoder:
         require_memory(recipe, data.matrix, hardware.device)

@@ -12,6 +12,7 @@ from torch import Tensor
 from twinrec.errors import TwinrecError
 from twinrec.nn.batch import Batch
 from twinrec.nn.graph import Graph, by_degree
+from twinrec.nn.losses import Objective
 from twinrec.nn.network import Network
 from twinrec.recipes.recipe import Recipe
 from twinrec.recommender.scorers import Vectors
@@ -86,7 +87,7 @@ class Trainer:
         gradients: dict[Tensor, Tensor] = {}
         for batch in self._batches(pairs):
             share = batch.users.numel() / len(pairs)
-            terms = [each(batch) * (each.weight * share) for each in self._objectives]
+            terms = [_scalar(each, batch) * (each.weight * share) for each in self._objectives]
             loss = torch.stack(terms).sum()
             if loss.requires_grad:
                 loss.backward()
@@ -97,6 +98,10 @@ class Trainer:
                 gradients[vectors].index_add_(0, nodes, rows)
         self.network.end_step()
         torch.autograd.backward(list(gradients), list(gradients.values()))
+        if all(each.grad is None for each in (self.network.table, *self.network.weights.values())):
+            raise TwinrecError(
+                "no objective has a gradient, so nothing is learnt; see any detach()"
+            )
 
         schedule = self.recipe.schedule
         self.adam.step({"": self.network.table}, schedule.learning_rate * rate_factor)
@@ -149,6 +154,16 @@ def _initial_table(recipe: Recipe, shape: tuple[int, int], width: int) -> Tensor
         bound = math.sqrt(3) * (recipe.schedule.init_scale or xavier)
         side.uniform_(-bound, bound, generator=generator)
     return table
+
+
+def _scalar(objective: Objective, batch: Batch) -> Tensor:
+    loss = objective(batch)
+    if not isinstance(loss, Tensor) or loss.numel() != 1:
+        raise TwinrecError(
+            f"{type(objective).__name__} must return a scalar tensor, such as a mean(), "
+            f"and not {getattr(loss, 'shape', type(loss).__name__)}"
+        )
+    return loss.view(())
 
 
 def _require_finite(values: Tensor, name: str) -> None:
