@@ -127,13 +127,17 @@ class GCMC(Layered):
 class PinSage(Layered):
     """E ← unit(σ([E, A E W₂] W₁)); the output is σ(E W₄) W₃ (GCL+DCL, eq. 2 and 3)."""
 
+    slope: float = Field(default=0.7, ge=0, le=1, description="The slope of σ below zero.")
+
     def __call__(self, network: Network) -> Tensor:
-        return network.linear("w3", relu(network.linear("w4", self.at_layer(network, self.layers))))
+        hidden = network.linear("w4", self.at_layer(network, self.layers))
+        return network.linear("w3", leaky_relu(hidden, self.slope))
 
     def layer(self, network: Network, graph: Graph, vectors: Tensor, number: int) -> Tensor:
         messages = network.linear(f"layer{number}.w2", graph.propagate(vectors))
         both = torch.cat([vectors, messages], dim=1)
-        return unit(relu(network.linear(f"layer{number}.w1", both, vectors.shape[1])))
+        hidden = network.linear(f"layer{number}.w1", both, vectors.shape[1])
+        return unit(leaky_relu(hidden, self.slope))
 
 
 class NGCF(Layered):

@@ -58,7 +58,7 @@ PAPER = Schedule("paper")
 FAST = Schedule(
     "fast",
     learning_rate=0.05,
-    weight_rate=0.002,
+    weight_rate=0.001,
     decay=True,
     beta1=0.7,
     beta2=0.9,
