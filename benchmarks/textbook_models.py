@@ -120,9 +120,9 @@ def gcmc(model, graph):
 def pinsage(model, graph):
     def layer(rows, name):
         both = torch.cat([rows, graph @ model.times(rows, f"{name}.w2")], dim=1)
-        return normalize(relu(model.times(both, f"{name}.w1")))
+        return normalize(leaky_relu(model.times(both, f"{name}.w1"), 0.7))
 
-    return model.times(relu(model.times(two_layers(model, layer)[-1], "w4")), "w3")
+    return model.times(leaky_relu(model.times(two_layers(model, layer)[-1], "w4"), 0.7), "w3")
 
 
 def ngcf(model, graph):

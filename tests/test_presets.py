@@ -2,13 +2,23 @@
 
 import polars as pl
 import pytest
+import torch
 from polars.testing import assert_frame_equal
 
 import twinrec
 from twinrec.recipes.presets import PRESETS
 
 TRAINED = [name for name, preset in PRESETS.items() if preset.published.encoder]
-SHORT = {"fast": {}, "paper": {"learning_rate": 0.02}}
+SHORT = {"fast": {}, "paper": {"learning_rate": 0.05, "weight_rate": 0.005, "patience": 40}}
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    """These steps are too small to share."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
 
 
 def cluster(column):
@@ -19,7 +29,7 @@ def cluster(column):
 @pytest.mark.parametrize("schedule", SHORT)
 def test_recovers_planted_clusters_and_beats_popular(planted, name, schedule):
     train, test = twinrec.split(twinrec.read(planted))
-    model = twinrec.fit(train, name, test=test, schedule=schedule, dim=16, **SHORT[schedule])
+    model = twinrec.fit(train, name, test=test, schedule=schedule, dim=32, **SHORT[schedule])
     lists = model.recommend(model.users, k=5)
     assert lists.select((cluster("user_id") == cluster("item_id")).mean()).item() > 0.9
     near = model.similar(model.items, k=5)
@@ -61,7 +71,8 @@ def test_round_trips_through_a_folder(planted, name):
     ],
 )
 def test_degenerate_logs_give_finite_lists_of_unseen_items(name, log):
-    model = twinrec.fit(pl.DataFrame(log, ["user", "item"], orient="row"), name, dim=200)
+    frame = pl.DataFrame(log, ["user", "item"], orient="row")
+    model = twinrec.fit(frame, name, dim=200, epochs=None if name == "twincl" else 3)
     lists = model.recommend(model.users, k=1000)
     assert lists["score"].is_finite().all()
     everything = {(user, item) for user in model.users for item in model.items}

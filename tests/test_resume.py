@@ -41,8 +41,12 @@ def assert_same_model(ours, theirs):
     ("options", "stops"),
     [
         ({"epochs": 4}, [58]),  # Two epochs, then two more.
-        ({"epochs": 4, "model": "lightgcn"}, [1, 40, 75]),  # To the very last step.
+        ({"epochs": 4, "model": "lightgcn"}, [1, 20, 43]),  # To the very last step.
         ({"epochs": 4, "schedule": "paper"}, [3]),
+        ({"epochs": 1, "model": "ngcf++"}, [9]),  # Weights, dropout and dropped edges.
+        ({"epochs": 2, "model": "sgl", "schedule": "paper"}, [1]),  # An epoch's graphs.
+        ({"epochs": 2, "model": "ncl", "from_epoch": 0}, [5]),  # An epoch's centroids.
+        ({"epochs": 1, "model": "buir"}, [9]),
         ({}, [26, 10, 30, 15]),  # At a check, between two, and in the final run.
     ],
 )

@@ -41,6 +41,9 @@ class Schedule(Part):
     step_size: int | None = Field(
         default=None, ge=1, description="Pairs that earn a step, so that a small log takes fewer."
     )
+    patience: int = Field(
+        default=1000, ge=1, description="Steps with no gain that end the search for a length."
+    )
 
     @property
     def block(self) -> int:
@@ -66,6 +69,7 @@ FAST = Schedule(
     block_size=128,
     steps_per_epoch=64,
     step_size=8192,
+    patience=128,
 )
 
 

@@ -53,9 +53,7 @@ class Search:
     def __init__(self, recipe: Recipe, pairs: int, checks: list[dict[str, float]]) -> None:
         self.checks = checks  # Each has its metrics and its "epoch".
         schedule = recipe.schedule
-        # Adam moves a parameter by about the rate in a step, so a lower rate gets more patience.
-        steps = min(6.4 / schedule.learning_rate, 1000)
-        self._patience = math.ceil(steps / len(schedule.steps(pairs)))
+        self._patience = math.ceil(schedule.patience / len(schedule.steps(pairs)))
         # A rate that falls to zero covers the same ground in twice the time.
         self._stretch = 2 if schedule.decay else 1
 
