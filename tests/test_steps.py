@@ -7,10 +7,11 @@ import pytest
 import textbook_models
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.nn.functional import normalize
 from torch.testing import assert_close
 
 from twinrec import preset
-from twinrec.nn import Batch, Graph, Network
+from twinrec.nn import DMF, Batch, Graph, Network
 from twinrec.nn.draws import Draws
 from twinrec.nn.graph import by_degree
 from twinrec.recipes.presets import PRESETS
@@ -82,6 +83,13 @@ def test_a_step_has_the_textbook_loss_and_gradient(matrix, drawn, name):
     naive = torch.autograd.grad(expected, list(parameters.values()))
     for key, gradient in zip(parameters, naive, strict=True):
         assert (gradients[key] - gradient).norm() < 1e-4 * gradient.norm() + 1e-7
+
+
+def test_dmf_can_take_rows_of_length_one(matrix):
+    network = Network(DMF(unit_inputs=True), Graph(matrix, CPU, torch.float32), torch.randn(50, 8))
+    users = network.encode()[:30]
+    hidden = (normalize(torch.as_tensor(matrix.toarray())) @ network.table[30:]).relu()
+    assert_close(users, hidden @ network.weights["users"] + network.weights["users.bias"])
 
 
 def test_buir_scores_by_both_predictions(matrix):

@@ -160,9 +160,13 @@ class DMF(Encoder):
 
     table_width: ClassVar[int] = 2
 
+    unit_inputs: bool = Field(default=False, description="Divide a row or column by √degree.")
+
     def __call__(self, network: Network) -> Tensor:
         graph, dim = network.graph, network.table.shape[1] // self.table_width
         plain = graph.scaled(torch.ones_like(graph.degrees))
-        users, items = graph.sides(relu(plain.propagate(network.table.to(graph.dtype))))
-        towers = {"users": users, "items": items}
-        return torch.cat([network.linear(*tower, dim, bias=True) for tower in towers.items()])
+        hidden = relu(plain.propagate(network.table.to(graph.dtype)))
+        if self.unit_inputs:
+            hidden = hidden * graph.degrees.clamp_min(1e-12).rsqrt().to(hidden.dtype)
+        towers = zip(("users", "items"), graph.sides(hidden), strict=True)
+        return torch.cat([network.linear(*tower, dim, bias=True) for tower in towers])

@@ -21,7 +21,7 @@ FAST_SETTINGS: dict[str, dict[str, Any]] = {
     "ncl": _fast(12, 0.08, 3e-4, beta1=0.5, beta2=0.8, sampled=True, clusters=200)
     | {"structure.weight": 3e-6},
     "sgl": _SGL,
-    "sgl-nd": _SGL,
+    "sgl-nd": _SGL | {"rate": 0.05},  # An edge has two ends, so as many edges go.
     "sgl-rw": _SGL,
     "sgl-au": _fast(24, 0.04, 0, **_CALM),
     "simgcl": _fast(32, 0.05, 5e-4, beta1=0.5, beta2=0.8),
@@ -36,12 +36,12 @@ FAST_SETTINGS: dict[str, dict[str, Any]] = {
     "lrgccf": _fast(12, 0.03, 0.02, **_CALM),
     "lightgcn-single": _fast(12, 0.15, 2e-4, **_CALM),
     "mf++": _fast(24, 0.03, 0, **_CALM),
-    "dmf++": _fast(16, 0.005, 0, init_scale=0.02, **_CALM),
+    "dmf++": _fast(16, 0.01, 0, init_scale=0.02, unit_inputs=True, **_CALM),
     "gcn++": _fast(24, 0.02, 0, **_CALM),
     "gcmc++": _fast(24, 0.02, 0, **_CALM),
     "pinsage++": _fast(16, 0.03, 0, weight_rate=5e-4, **_CALM),
-    "ngcf++": _fast(16, 0.04, 0, weight_rate=3e-4, **_CALM),
-    "lrgccf++": _fast(16, 0.03, 0, **_CALM),
+    "ngcf++": _fast(16, 0.04, 0, init_scale=0.015, **_CALM),
+    "lrgccf++": _fast(16, 0.03, 0, **_CALM) | {"debiased.temperature": 0.07},
     "lightgcn++": _fast(24, 0.03, 0, **_CALM),
     "lightgcn-single++": _fast(32, 0.012, 0, **_CALM),
 }

@@ -44,6 +44,10 @@ def with_settings(recipe: Recipe, changes: Mapping[str, Any]) -> Recipe:
     return _rebuild(recipe, by_route)
 
 
+def every_part(part: Part) -> list[Part]:
+    return [each for _, each in _parts(part, ())]
+
+
 def describe(part: Any) -> Any:
     """A recipe or part as plain data, for the manifest."""
     if isinstance(part, Part):

@@ -8,19 +8,32 @@ import torch
 from scipy import sparse
 
 from twinrec.errors import TwinrecError
+from twinrec.nn import Layer, Noise, Structure
+from twinrec.nn.views import GraphDrop
 from twinrec.recipes.recipe import Recipe
+from twinrec.recipes.settings import every_part
 
-# Measured peaks: the table, Adam's moments, the twin, gradients and the propagation's buffers.
-_TABLES = 11
+# From measured peaks, in tables: Adam's moments, the twin, gradients and the propagation's
+# buffers; and what autograd and the allocator hold for each layer of each further pass.
+_TABLES, _TABLES_PER_LAYER = 12, 5
 _BYTES_PER_PAIR = 80
-_GATHERED_ROWS = 32768 * 24
+_GATHERED_ROWS = 20_000 * 24
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def estimate(recipe: Recipe, matrix: sparse.csr_array) -> int:
     """The bytes that training needs, beyond the libraries and the log."""
-    rows = _TABLES * sum(matrix.shape) + min(_GATHERED_ROWS, 24 * matrix.nnz)
-    similarities = 3 * min(recipe.schedule.block, matrix.nnz) ** 2
+    assert recipe.encoder is not None
+    parts, nodes = every_part(recipe), sum(matrix.shape)
+    passes = (not recipe.encoder.is_linear) + sum(
+        2 if isinstance(part, GraphDrop | Noise) else isinstance(part, Layer) for part in parts
+    )
+    layers = 1 + getattr(recipe.encoder, "layers", 0)
+    tables = (_TABLES + _TABLES_PER_LAYER * layers * passes) * recipe.encoder.table_width
+    rows = tables * nodes + min(_GATHERED_ROWS, 24 * matrix.nnz)
+    block = min(recipe.schedule.block, matrix.nnz)
+    against_all = any(isinstance(part, Structure) and not part.sampled for part in parts)
+    similarities = block * (6 * block + nodes * against_all)
     return int(4 * (rows * recipe.dim + similarities) + _BYTES_PER_PAIR * matrix.nnz)
 
 
