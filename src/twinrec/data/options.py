@@ -46,7 +46,8 @@ class Reading(BaseModel):
         default=None, ge=1, description="Keep items with this many users or more."
     )
     time_format: str | None = Field(
-        default=None, description="day-first, month-first, or a format such as %d/%m/%Y."
+        default=None,
+        description="day-first, month-first, year-first, or a format such as %d/%m/%Y.",
     )
     decimal: Literal["point", "comma"] | None = Field(
         default=None, description="The decimal mark of weights and ratings."

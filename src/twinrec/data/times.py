@@ -34,7 +34,7 @@ class TimeReader:
     def __init__(self, time_format: str | None) -> None:
         if time_format not in (None, *ORDERS) and "%" not in str(time_format):
             raise TwinrecError(
-                "--time-format takes day-first, month-first, year-first or a format such as %d/%m/%Y"
+                f"--time-format takes {', '.join(ORDERS)} or a format such as %d/%m/%Y"
             )
         self._readings: dict[str, list[pl.Series]] = {
             way: [] for way in ([time_format] if time_format else ORDERS)
