@@ -12,7 +12,7 @@ test: .venv/installed-all
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4
 
 # make bench ONLY="ranking reading" runs some sections.
 bench: .venv/installed-all

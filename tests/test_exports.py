@@ -95,3 +95,16 @@ def test_items_may_have_their_own_encoding(write):
         twinrec.fit(FRAME, "popular", items=items)
     model = twinrec.fit(FRAME, "popular", items=items, items_encoding="cp1252")
     assert model.catalog["title"].drop_nulls().to_list() == ["Café"]
+
+
+def test_a_quiet_day_with_a_title_and_a_header_adds_nothing(write):
+    top = "Orders export\nFor the shop\n\nuser_id,item_id\n"
+    write(top + BODY, "days/1.csv")
+    with pytest.raises(TwinrecError, match="a header and no rows"):
+        twinrec.read(write(top, "days/2.csv"))
+    assert pairs(twinrec.read("days")) == sorted(ROWS)
+
+
+def test_a_spreadsheets_day_numbers_are_dates(write):
+    data = twinrec.read(write("user,item,date\na,x,45365.25\na,y,45366\nb,y,\n"))
+    assert data.describe()["time_span"] == ["2024-03-14T06:00:00", "2024-03-15T00:00:00"]

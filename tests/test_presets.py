@@ -2,7 +2,6 @@
 
 import polars as pl
 import pytest
-import torch
 from polars.testing import assert_frame_equal
 
 import twinrec
@@ -10,15 +9,6 @@ from twinrec.recipes.presets import PRESETS
 
 TRAINED = [name for name, preset in PRESETS.items() if preset.published.encoder]
 SHORT = {"fast": {}, "paper": {"learning_rate": 0.05, "weight_rate": 0.005, "patience": 40}}
-
-
-@pytest.fixture(autouse=True)
-def one_thread():
-    """These steps are too small to share."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(before)
 
 
 def cluster(column):

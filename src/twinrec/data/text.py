@@ -165,8 +165,10 @@ class _Dialect:
 def _find_delimiter(head: str, reading: Reading) -> str:
     def merit(delimiter: str) -> tuple[bool, bool, float]:
         rows = [row for row in _Dialect(delimiter, True).sample(head)[0] if filled_width(row)]
+        header = None if delimiter == " " else find_named_header(rows, reading)
+        rows = rows[header:]  # Titles above a header have no say.
         split = sum(len(row) > 1 for row in rows) / max(len(rows), 1)
-        named = split > 0.5 and delimiter != " " and find_named_header(rows, reading) is not None
+        named = split > 0.5 and header is not None
         return named, split > 0.75, min(split, 0.75)
 
     return max((each for each in _DELIMITERS if each in head), key=merit, default=",")
