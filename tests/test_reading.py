@@ -90,7 +90,7 @@ def test_every_layout_gives_the_same_pairs(write, layout, line_end, pack):
         (b"user,item\n" + b"a,1\n" * 50_000 + b"zo\xeb,1\n", "--encoding"),
         ("user,item\na,1\n".encode("utf-16"), "--encoding"),
         ("user,item\na,1\n".encode("utf-16-le"), "--encoding utf-16"),
-        (gzip.compress(LAYOUTS["plain"].encode())[:-12], "ended before"),
+        (gzip.compress(LAYOUTS["plain"].encode(), mtime=0)[:-12], "ended before"),
         ('[{"user": 1, "item": 2}]', "JSON Lines"),
         ('{"user": 1, "item": 2}\n{"user": 1,', "JSON Lines"),
         ('{"user": {"id": 1}, "item": 2}\n', "user holds"),

@@ -17,7 +17,8 @@ _SECONDS = {"s": 1, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
 class Reading(BaseModel):
     """Each is a keyword in Python and an option on the command line."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    # Built on first use, which `twinrec --help` never comes to.
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     user_col: str | None = Field(
         default=None, description="The user column: a name or a position from 1."
