@@ -120,10 +120,11 @@ def _times(events: Events, keep: slice | NDArray[np.bool_]) -> NDArray[np.int64]
             report.time_problem = f"its dates could be {' or '.join(orders)}; pass {choices}"
             return None
         report.notes.append(f"its dates are taken as {orders[0]}; {orders[1]} gives the same order")
-    if NO_TIME < times.max() <= _SERIALS[1] and times[times != NO_TIME].min() >= _SERIALS[0]:
+    latest = times.max()
+    if NO_TIME < latest <= _SERIALS[1] and times[times != NO_TIME].min() >= _SERIALS[0]:
         report.notes.append("its times are taken as a spreadsheet's day numbers")
         times = np.where(times == NO_TIME, NO_TIME, (times - _SERIAL_OF_1970) * 86400)
-    elif NO_TIME < times.max() < _SMALL_TIME:
+    elif NO_TIME < latest < _SMALL_TIME:
         report.notes.append("its times are small numbers and not dates, so they give only an order")
     missing = np.count_nonzero(times == NO_TIME)
     if missing:
