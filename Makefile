@@ -26,5 +26,5 @@ $(BIN)/python:
 	@touch $@
 
 .venv/installed-all: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) -e '.[excel,bench,dev]'
+	$(INSTALL) -e '.[bench,dev]'
 	@touch $@ .venv/installed

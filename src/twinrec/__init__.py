@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     from twinrec.data.splits import split
     from twinrec.data.synthetic import demo_log
     from twinrec.errors import TwinrecError
+    from twinrec.experiments.comparing import compare
+    from twinrec.experiments.reporting import report
+    from twinrec.experiments.reproducing import reproduce, studies
+    from twinrec.experiments.tuning import tune
     from twinrec.recipes.presets import preset
     from twinrec.recipes.recipe import Recipe
     from twinrec.recommender.model import Recommender, load
@@ -23,12 +27,17 @@ __all__ = [
     "Recipe",
     "Recommender",
     "TwinrecError",
+    "compare",
     "demo_log",
     "fit",
     "load",
     "preset",
     "read",
+    "report",
+    "reproduce",
     "split",
+    "studies",
+    "tune",
 ]
 
 # Imported on first use, so that serving a model never loads PyTorch.
@@ -37,12 +46,17 @@ _HOMES = {
     "Recipe": "recipes.recipe",
     "Recommender": "recommender.model",
     "TwinrecError": "errors",
+    "compare": "experiments.comparing",
     "demo_log": "data.synthetic",
     "fit": "training.fitting",
     "load": "recommender.model",
     "preset": "recipes.presets",
     "read": "data.reading",
+    "report": "experiments.reporting",
+    "reproduce": "experiments.reproducing",
     "split": "data.splits",
+    "studies": "experiments.reproducing",
+    "tune": "experiments.tuning",
 }
 
 

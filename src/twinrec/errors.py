@@ -2,12 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 from pydantic import ValidationError
 
 
 class TwinrecError(ValueError):
     """Bad input or settings. The message names the cause and the fix."""
+
+
+def require_extra(purpose: str, extra: str, *modules: str) -> None:
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise TwinrecError(
+            f"{purpose} needs {' and '.join(missing)}; install twinrec with the extra [{extra}]"
+        )
 
 
 def first_complaint(report: ValidationError) -> str:

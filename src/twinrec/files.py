@@ -27,6 +27,11 @@ def replacing(path: Path, staging: Path | None = None) -> Iterator[BinaryIO]:
             partial.unlink(missing_ok=True)
 
 
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as stream:
+        stream.write(text.encode())
+
+
 @contextmanager
 def explaining_failure(path: Path) -> Iterator[None]:
     try:

@@ -6,34 +6,30 @@ import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from cyclopts import App, CycloptsError, Group, Parameter
+from cyclopts import CycloptsError, Parameter
 from pydantic import ValidationError
 
+from twinrec.cli import experiments  # noqa: F401  Adds its commands.
+from twinrec.cli.shared import (
+    Count,
+    Device,
+    Flag,
+    Folder,
+    Json,
+    Log,
+    Options,
+    Out,
+    Repeats,
+    Sets,
+    Threads,
+    app,
+    given,
+    settings_of,
+)
 from twinrec.cli.terminal import messages, results, say, show_table
-from twinrec.data.options import Reading
 from twinrec.errors import TwinrecError, first_complaint
 
-app = App(
-    name="twinrec",
-    help="Top-k recommendations from a log of who did what. Start with: twinrec demo",
-    help_format="plaintext",
-    default_parameter=Parameter(negative_iterable=(), negative_none=()),
-)
-
-_LOG_HELP = "A file, folder or glob, - for standard input, or a public data set's name."
-Log = Annotated[str, Parameter(allow_leading_hyphen=True, help=_LOG_HELP)]
-Folder = Annotated[Path, Parameter(help="A folder that train wrote.")]
-Options = Annotated[Reading | None, Parameter(name="*", group=Group("Reading the log", sort_key=1))]
-Count = Annotated[int, Parameter(name="-k", help="The length of a list.")]
-Out = Annotated[Path | None, Parameter(help="Write to a .csv, .parquet, .jsonl or .xlsx file.")]
-Json = Annotated[bool, Parameter(negative=(), help="Print JSON.")]
-Flag = Annotated[bool, Parameter(negative=())]
-
 _USERS_AT_ONCE = 50_000
-
-
-def _given(reading: Reading | None) -> dict[str, Any]:
-    return reading.given() if reading else {}
 
 
 @app.command(sort_key=0)
@@ -64,7 +60,7 @@ def inspect(log: Log, /, *, json: Json = False, reading: Options = None) -> None
     from twinrec.cli.reports import show_log
     from twinrec.data.reading import read
 
-    (emit_json if json else show_log)(read(log, **_given(reading)).describe())
+    (emit_json if json else show_log)(read(log, **given(reading)).describe())
 
 
 @app.command(sort_key=2)
@@ -76,6 +72,7 @@ def split(
     by: Literal["random", "last", "time"] | None = None,
     test_size: float = 0.2,
     seed: int = 0,
+    repeats: Flag = False,
     format: Literal["csv", "parquet"] = "csv",
     reading: Options = None,
 ) -> None:
@@ -87,6 +84,7 @@ def split(
             if the log has times, and else random.
         test_size: The share of the pairs to hold out.
         seed: Fixes a random split.
+        repeats: Put a training pair in the test file too, if it happens again after the cut.
         format: The files' format.
     """
     import twinrec
@@ -94,9 +92,9 @@ def split(
     from twinrec.data.splits import default_method
     from twinrec.recommender.export import write_new_tables
 
-    data = twinrec.read(log, **_given(reading))
+    data = twinrec.read(log, **given(reading))
     say(log_line(data.describe()))
-    parts = twinrec.split(data, by, test_size, seed)
+    parts = twinrec.split(data, by, test_size, seed, repeats=repeats)
     paths = [out / f"{name}.{format}" for name in ("train", "test")]
     write_new_tables({path: part.to_frame() for path, part in zip(paths, parts, strict=True)})
     sizes = (
@@ -116,7 +114,7 @@ def train(
     out: Path | None = None,
     model: str | None = None,
     config: Path | None = None,
-    set: list[str] | None = None,
+    set: Sets = None,
     schedule: Literal["fast", "paper"] | None = None,
     epochs: int | None = None,
     dim: int | None = None,
@@ -124,9 +122,9 @@ def train(
     test: str | None = None,
     items: str | None = None,
     items_encoding: str | None = None,
-    device: str = "auto",
+    device: Device = "auto",
     precision: Literal["auto", "float32"] = "auto",
-    threads: int | None = None,
+    threads: Threads = None,
     resume: Flag = False,
     reading: Options = None,
 ) -> None:
@@ -136,7 +134,6 @@ def train(
         out: The model's folder. By default twinrec-model, if there is no model there yet.
         model: A preset from twinrec models. By default, twincl.
         config: A TOML file of settings.
-        set: One setting, as KEY=VALUE; twinrec models NAME lists them. May be repeated.
         schedule: fast, the default, or the paper's update step for step.
         epochs: Train this many on every row. By default, validation data decides.
         dim: The length of a vector. By default, 64.
@@ -144,25 +141,23 @@ def train(
         test: A log to report metrics on. It has no effect on the model.
         items: A file of titles and other item columns, to keep with the model.
         items_encoding: That file's encoding, if it is not the log's.
-        device: cpu, cuda or cuda:N.
         precision: float32 keeps every product in float32, and is slower.
-        threads: CPU threads. By default, one for each core.
         resume: Go on from the folder's checkpoint, if it has one.
     """
     from twinrec.cli.reports import log_line, show_summary
     from twinrec.data.reading import read
-    from twinrec.recipes.config import parse_assignments, resolve
+    from twinrec.recipes.config import resolve
     from twinrec.recommender.storage import ModelFolder
     from twinrec.training.fitting import fit
 
-    named = {"schedule": schedule, "epochs": epochs, "dim": dim, "seed": seed}
-    changes = parse_assignments(set or []) | {k: v for k, v in named.items() if v is not None}
-    recipe = resolve(model, config, changes)
+    recipe = resolve(
+        model, config, settings_of(set, schedule=schedule, epochs=epochs, dim=dim, seed=seed)
+    )
     folder = ModelFolder(out or "twinrec-model")
     folder.require_writable()
     if out is None and folder.manifest.exists():
         raise TwinrecError(f"{folder.path} already holds a model; name a folder with --out")
-    data = read(log, **_given(reading))
+    data = read(log, **given(reading))
     say(log_line(data.describe()))
     try:
         trained = fit(
@@ -238,6 +233,7 @@ def evaluate(
     /,
     *,
     k: Annotated[list[int] | None, Parameter(name="-k")] = None,
+    repeats: Repeats = False,
     json: Json = False,
     reading: Options = None,
 ) -> None:
@@ -255,9 +251,9 @@ def evaluate(
     from twinrec.recommender.model import load
 
     model = load(folder)
-    test = read_test(log, model.data, **_given(reading))
+    test = read_test(log, model.data, **given(reading))
     say(log_line(test.describe()))
-    metrics = model.evaluate(test, k or CUTOFFS)
+    metrics = model.evaluate(test, k or CUTOFFS, repeats=repeats)
     say(f"Evaluated on {held_out_line(metrics)}")
     if json:
         emit_json(metrics)

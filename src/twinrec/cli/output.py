@@ -47,7 +47,6 @@ def emit_json(value: Any) -> None:
 
 
 def _with_titles(lists: pl.DataFrame, model: Recommender) -> pl.DataFrame:
-    if model.catalog is None or (column := title_column(model.catalog)) is None:
+    if model.catalog is None or title_column(model.catalog) is None:
         return lists
-    titles = model.catalog[column].gather(model.item_ids.find(lists["item_id"]))
-    return lists.insert_column(2, titles.rename("title"))
+    return lists.insert_column(2, model.titles(lists["item_id"]))

@@ -81,8 +81,9 @@ def held_out_line(counts: dict[str, Any]) -> str:
         "unknown_users": "unknown users left out",
         "unknown_items": "unknown items counted as misses",
         "seen_pairs": "pairs left out because they were trained on",
+        "repeat_pairs": "pairs are repeats, which count",
     }
-    others = "".join(f"; {counts[key]:,} {fate}" for key, fate in fates.items() if counts[key])
+    others = "".join(f"; {counts[key]:,} {fate}" for key, fate in fates.items() if counts.get(key))
     return f"{counts['pairs']:,} pairs of {counts['users']:,} users{others}."
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import polars as pl
 
-from twinrec.data.codes import Coded, clean_ids
+from twinrec.data.codes import cleaned
 from twinrec.data.columns import find_column, listing, named_columns
 from twinrec.data.ids import Ids
 from twinrec.data.names import is_column_name, plain
@@ -51,9 +51,8 @@ def _with_positions(table: Table, items: Ids, log_column: str) -> pl.DataFrame:
     if len(columns) < 2:
         raise TwinrecError("--items needs a column besides the id")
     rows = pl.concat([table.sample.clear(), *table.batches(columns)])
-    ids = Coded(table.label(key))
-    ids.add(rows[key])
-    positions = items.find(clean_ids(ids).fill_null(""))[ids.batches[0]]
+    ids, places = cleaned(rows[key], table.label(key))
+    positions = items.find(ids)[places]
     facts = {table.label(column): rows[column] for column in columns if column != key}
     facts.pop("item_id", None)
     return pl.DataFrame(facts).insert_column(0, pl.Series("", positions))

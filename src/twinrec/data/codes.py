@@ -88,6 +88,13 @@ def clean_ids(column: Coded) -> pl.Series:
     return text
 
 
+def cleaned(cells: pl.Series, label: str) -> tuple[pl.Series, NDArray[np.integer]]:
+    """A whole column's distinct ids, with "" for an empty cell, and each row's place in them."""
+    column = Coded(label)
+    column.add(cells)
+    return clean_ids(column).fill_null(""), column.batches[0]
+
+
 def merge_ids(texts: Sequence[pl.Series]) -> tuple[Ids, list[NDArray[np.int32]]]:
     """Return the distinct ids of several files, and each text's position in them (-1 if null)."""
     # Short ids first: numbers sort alike as text or integers, and row order has no effect.

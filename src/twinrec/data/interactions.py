@@ -33,10 +33,11 @@ class Report:
 
 @dataclass(frozen=True)
 class Timeline:
-    """For each pair, in the matrix's order: when it first happened, and its first row."""
+    """For each pair, in the matrix's order: its first time, its first row, and its last time."""
 
     microseconds: NDArray[np.int64]
     rows: NDArray[np.int32]
+    latest: NDArray[np.int64]
 
 
 @dataclass(frozen=True, repr=False)
@@ -68,7 +69,7 @@ class Interactions:
         matrix, timeline = self.matrix, self.timeline
         starts = np.searchsorted(np.flatnonzero(keep), matrix.indptr).astype(np.int32)
         kept = sparse.csr_array((matrix.data[keep], matrix.indices[keep], starts), matrix.shape)
-        timeline = timeline and Timeline(timeline.microseconds[keep], timeline.rows[keep])
+        timeline = timeline and Timeline(*(column[keep] for column in vars(timeline).values()))
         return replace(self, matrix=kept, timeline=timeline)
 
     def compact(self) -> Self:

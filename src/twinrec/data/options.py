@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from twinrec.errors import TwinrecError, plain_validation_errors
 
-_SECONDS = {"s": 1, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
 
 
 class Reading(BaseModel):
@@ -74,6 +74,11 @@ class Reading(BaseModel):
         with plain_validation_errors():
             return cls(**options)
 
+    @classmethod
+    def taken_from(cls, options: dict[str, Any]) -> dict[str, Any]:
+        """Remove the keywords that are for reading from `options`, and return them."""
+        return {name: options.pop(name) for name in cls.model_fields if name in options}
+
     def given(self) -> dict[str, Any]:
         return self.model_dump(exclude_none=True)
 
@@ -83,7 +88,7 @@ class Reading(BaseModel):
 
     @property
     def half_life_seconds(self) -> float | None:
-        return _parse_duration(self.half_life) if self.half_life else None
+        return _parse_half_life(self.half_life) if self.half_life else None
 
     @field_validator(
         *(f"{role}_col" for role in ("user", "item", "time", "event", "rating", "weight")),
@@ -108,7 +113,7 @@ class Reading(BaseModel):
         if isinstance(duration, timedelta):
             duration = f"{duration.total_seconds()}s"
         if duration is not None:
-            _parse_duration(str(duration))
+            _parse_half_life(str(duration))
         return duration
 
     @field_validator("delimiter")
@@ -139,8 +144,15 @@ def _parse_event_weights(text: str) -> dict[str, float]:
     )
 
 
-def _parse_duration(text: str) -> float:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([shdwy])", text.strip().lower())
+def parse_duration(value: str | float, option: str, units: str = "smh") -> float:
+    """Seconds, from a time such as 10m. A number that is not text is seconds already."""
+    text = value if isinstance(value, str) else f"{value:f}s"
+    match = re.fullmatch(rf"(\d+(?:\.\d+)?) ?([{units}])", text.strip().lower())
     if not match or not float(match[1]):
-        raise TwinrecError(f"--half-life takes a time such as 12h, 30d, 8w or 1y; not {text!r}")
+        examples = "30s, 10m or 2h" if "m" in units else "12h, 30d, 8w or 1y"
+        raise TwinrecError(f"{option} takes a time such as {examples}; not {value!r}")
     return float(match[1]) * _SECONDS[match[2]]
+
+
+def _parse_half_life(text: str) -> float:
+    return parse_duration(text, "--half-life", "shdwy")  # Here, m could be taken for months.

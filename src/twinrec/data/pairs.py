@@ -48,9 +48,11 @@ def distinct_pairs(events: Events) -> Interactions:
     if times is not None:
         firsts, times = np.flatnonzero(is_first), times[order]
         rows = np.minimum.reduceat(order, firsts)
-        timeline = Timeline(np.minimum.reduceat(times, firsts), rows)
+        earliest = np.minimum.reduceat(times, firsts)
+        latest = earliest if is_first.all() else np.maximum.reduceat(times, firsts)
+        timeline = Timeline(earliest, rows, latest)
         if half_life := events.reading.half_life_seconds:
-            weights *= _fade(np.maximum.reduceat(times, firsts), half_life)
+            weights *= _fade(latest, half_life)
 
     weights = weights.clip(_LIGHTEST, out=weights)
     matrix = sparse.csr_array((weights, items, starts.astype(np.int32)), shape)

@@ -1,5 +1,6 @@
 """Splitting pairs into a training part and a held-out part."""
 
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -12,7 +13,12 @@ Method = Literal["random", "last", "time"]
 
 
 def split(
-    data: Interactions, by: Method | None = None, test_size: float = 0.2, seed: int = 0
+    data: Interactions,
+    by: Method | None = None,
+    test_size: float = 0.2,
+    seed: int = 0,
+    *,
+    repeats: bool = False,
 ) -> tuple[Interactions, Interactions]:
     """Return a training part and a test part, which are disjoint and add up to `data`.
 
@@ -20,14 +26,28 @@ def split(
     - "last": the latest pair of each user who has two or more.
     - "time": every pair that first happened after one cut, which leaves about `test_size`.
 
-    The default is "time" when the log has a time column, and "random" when it has none.
+    The default is "time" when the log has a time column, and "random" when it has none. With
+    `repeats`, a training pair that happens again after the cut is in the test part too.
     """
     by = by or default_method(data)
     held = held_out(data, by, test_size, seed)
     if not held.any():
         cause = "all pairs have one time" if by == "time" else "the users have too few pairs"
         raise TwinrecError(f"a split by {by} leaves nothing to test on: {cause}")
-    return data.select(~held).compact(), data.select(held).compact()
+    test = _with_repeats(data, by, held) if repeats else data.select(held)
+    return data.select(~held).compact(), test.compact()
+
+
+def _with_repeats(data: Interactions, by: Method, held: NDArray[np.bool_]) -> Interactions:
+    if by != "time" or data.timeline is None:
+        raise TwinrecError("counting repeats needs a split in time, or a test log of its own")
+    if (data.matrix.data != 1).any():
+        raise TwinrecError(
+            "a pair's weight would give its repeats away; split the log by date and pass --test"
+        )
+    first, latest = data.timeline.microseconds, data.timeline.latest
+    timeline = replace(data.timeline, microseconds=np.where(held, first, latest))
+    return replace(data, timeline=timeline).select(latest > first[~held].max())
 
 
 def default_method(data: Interactions) -> Method:

@@ -7,6 +7,7 @@ from twinrec.nn.graph import Graph
 from twinrec.nn.losses import BPR, L2, AlignUniform, Bootstrap, Debiased, Objective, Softmax
 from twinrec.nn.network import Encoder, Network, View
 from twinrec.nn.pairwise import pairwise_logsumexp
+from twinrec.nn.parts import Around, Range
 from twinrec.nn.views import EdgeDrop, Layer, Main, NodeDrop, Noise, Table, Twin
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "LRGCCF",
     "NGCF",
     "AlignUniform",
+    "Around",
     "Batch",
     "Bootstrap",
     "Contrast",
@@ -35,6 +37,7 @@ __all__ = [
     "Objective",
     "PinSage",
     "Prototypes",
+    "Range",
     "Softmax",
     "Structure",
     "SymmetricContrast",

@@ -1,6 +1,6 @@
 """Encoders: from a graph and a table of parameters to a vector for each node."""
 
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import torch
 from pydantic import Field
@@ -12,16 +12,19 @@ from twinrec.errors import TwinrecError
 from twinrec.nn.graph import Graph
 from twinrec.nn.network import Encoder, Network
 from twinrec.nn.pairwise import unit
+from twinrec.nn.parts import Range
 
 
 class Layered(Encoder):
     """Applies `layer` again and again. The output is the last layer, unless a subclass says."""
 
-    layers: int = Field(default=3, ge=0, le=16, description="Rounds of propagation, L.")
-    dropout: float = Field(
+    layers: Annotated[int, Range(1, 4)] = Field(
+        default=3, ge=0, le=16, description="Rounds of propagation, L."
+    )
+    dropout: Annotated[float, Range(0, 0.5)] = Field(
         default=0, ge=0, lt=1, kw_only=True, description="Message dropout after each layer."
     )
-    noise: float = Field(
+    noise: Annotated[float, Range(0.01, 0.5)] = Field(
         default=0, ge=0, kw_only=True, description="The length of the noise after each layer, ε."
     )
 
@@ -127,7 +130,9 @@ class GCMC(Layered):
 class PinSage(Layered):
     """E ← unit(σ([E, A E W₂] W₁)); the output is σ(E W₄) W₃ (GCL+DCL, eq. 2 and 3)."""
 
-    slope: float = Field(default=0.7, ge=0, le=1, description="The slope of σ below zero.")
+    slope: Annotated[float, Range(0, 1)] = Field(
+        default=0.7, ge=0, le=1, description="The slope of σ below zero."
+    )
 
     def __call__(self, network: Network) -> Tensor:
         hidden = network.linear("w4", self.at_layer(network, self.layers))

@@ -12,10 +12,12 @@ from torch.nn.functional import softplus
 from twinrec.nn.batch import PAIR_SIDES, Batch, Side
 from twinrec.nn.network import Network, View
 from twinrec.nn.pairwise import pairwise_logsumexp, unit
-from twinrec.nn.parts import Part
+from twinrec.nn.parts import Around, Part, Range
 from twinrec.nn.views import Main, Table, Twin
 
-Temperature = Annotated[float, Field(ge=1e-3, description="What divides the cosines, τ.")]
+Temperature = Annotated[
+    float, Field(ge=1e-3, description="What divides the cosines, τ."), Range(0.05, 1)
+]
 Nodes = Annotated[
     Literal["both", "users", "items"], Field(description="Whose rows: both, users or items.")
 ]
@@ -24,7 +26,9 @@ Nodes = Annotated[
 class Objective(Part):
     """One term of the loss. Training multiplies it by `weight`, and skips it at 0."""
 
-    weight: float = Field(default=1.0, ge=0, kw_only=True, description="Its weight in the loss.")
+    weight: Annotated[float, Around(8)] = Field(
+        default=1.0, ge=0, kw_only=True, description="Its weight in the loss."
+    )
 
     def __call__(self, batch: Batch) -> Tensor:
         raise NotImplementedError
@@ -56,18 +60,20 @@ class L2(Objective):
 class AlignUniform(Objective):
     """Alignment + γ · the mean of the users' and the items' uniformity (TwinCL, eq. 3 and 4)."""
 
-    uniformity: float = Field(default=1.0, ge=0, description="The weight of uniformity, γ.")
+    uniformity: Annotated[float, Range(0.2, 5)] = Field(
+        default=1.0, ge=0, description="The weight of uniformity, γ."
+    )
 
     def __call__(self, batch: Batch) -> Tensor:
         users, items = (batch.unit_rows(Main(), side) for side in PAIR_SIDES)
         alignment: Tensor = 2 - 2 * vecdot(users, items).mean()
         if batch.size == 1:
             return alignment
-        spread = _uniformity(users, batch.dtype) + _uniformity(items, batch.dtype)
+        spread = uniformity_of(users, batch.dtype) + uniformity_of(items, batch.dtype)
         return alignment + self.uniformity * spread / 2
 
 
-def _uniformity(points: Tensor, dtype: torch.dtype) -> Tensor:
+def uniformity_of(points: Tensor, dtype: torch.dtype) -> Tensor:
     """The log of the mean of exp(−2‖x − y‖²) = exp(4 x·y − 4) over a block's pairs of rows."""
     size = points.shape[1]
     log_sum = pairwise_logsumexp(points, points.detach(), 4, dtype=dtype).logsumexp(1).mean()
@@ -96,7 +102,7 @@ class Debiased(Softmax):
     """Against the batch's other users and items, less the false negatives (GCL+DCL, eq. 13-15)."""
 
     temperature: Temperature = 0.1
-    prior: float = Field(
+    prior: Annotated[float, Range(1e-5, 0.1)] = Field(
         default=1e-3, ge=0, lt=1, description="The chance that a negative is a positive, τ⁺."
     )
 
@@ -117,7 +123,7 @@ class Bootstrap(Objective):
     """4 − 2cos(q(u), i) − 2cos(q(i), u): a predictor q of the partner's target row (BUIR)."""
 
     view: View
-    momentum: float = Field(
+    momentum: Annotated[float, Range(0.5, 0.999)] = Field(
         default=0.995, ge=0, lt=1, description="The share of the target that a step keeps."
     )
 

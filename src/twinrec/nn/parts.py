@@ -1,5 +1,6 @@
 """The base of everything that a recipe is built from."""
 
+import dataclasses
 from typing import Any, ClassVar, dataclass_transform
 
 from pydantic import ConfigDict, Field
@@ -7,6 +8,24 @@ from pydantic.dataclasses import dataclass
 from torch.nn import Module, Parameter
 
 from twinrec.errors import TwinrecError, plain_validation_errors
+
+
+@dataclasses.dataclass(frozen=True)
+class Range:
+    """Where `tune` looks for a parameter, as in `Annotated[float, Range(0.05, 0.5)]`.
+
+    A range of positive floats is searched on a logarithmic scale.
+    """
+
+    low: float
+    high: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Around:
+    """A `Range` from the recipe's value over `factor` to its value times `factor`."""
+
+    factor: float
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(Field,))

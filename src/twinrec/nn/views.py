@@ -1,7 +1,7 @@
 """Views: the ways in which one step can see every node."""
 
 from dataclasses import replace
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import torch
 from pydantic import Field
@@ -12,6 +12,7 @@ from twinrec.nn.draws import Draws
 from twinrec.nn.encoders import Layered
 from twinrec.nn.graph import Graph
 from twinrec.nn.network import Encoder, Network, View
+from twinrec.nn.parts import Range
 
 
 class Main(View):
@@ -43,7 +44,7 @@ class Layer(View):
 class Twin(View):
     """A view of a moving average of the parameters, with no gradient (TwinCL, eq. 5)."""
 
-    momentum: float = Field(
+    momentum: Annotated[float, Range(0, 0.99)] = Field(
         default=0.9, ge=0, lt=1, description="The share of the twin that a step keeps, β."
     )
     of: View = Main()
@@ -70,7 +71,9 @@ class Twin(View):
 class Noise(View):
     """A pass with ε · sign(e) · n / ‖n‖ added after each layer, n uniform (SimGCL)."""
 
-    size: float = Field(default=0.1, ge=0, description="The noise's length, ε.")
+    size: Annotated[float, Range(0.01, 0.5)] = Field(
+        default=0.1, ge=0, description="The noise's length, ε."
+    )
 
     def __call__(self, network: Network) -> Tensor:
         noisy = network.but(encoder=replace(_layered(network.encoder, self), noise=self.size))
@@ -88,7 +91,9 @@ class GraphDrop(View):
 
     structure: ClassVar[tuple[str, ...]] = (*View.structure, "encoder")
 
-    rate: float = Field(default=0.1, ge=0, le=1, description="The chance to be dropped.")
+    rate: Annotated[float, Range(0.05, 0.7)] = Field(
+        default=0.1, ge=0, le=1, description="The chance to be dropped."
+    )
     each_step: bool = Field(default=False, description="Draw each step, and not each epoch.")
     each_layer: bool = Field(default=False, description="Draw for each layer: a random walk.")
     random_rate: bool = Field(default=False, description="Draw the rate too, from 0 to `rate`.")

@@ -1,6 +1,4 @@
-"""Accuracy and coverage of ranked lists. docs/evaluation.md has the definitions."""
-
-from collections.abc import Sequence
+"""Accuracy and variety of ranked lists. docs/evaluation.md has the definitions."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,21 +32,21 @@ def per_user_metrics(
     }
 
 
-def coverage(lists: Lists, n_items: int, k: int) -> float:
-    return float(np.count_nonzero(np.bincount(lists.items[lists.ranks <= k])) / n_items)
+def exposure(lists: Lists, n_items: int, k: int) -> NDArray[np.int64]:
+    """The number of top-k lists that each item is in."""
+    return np.bincount(lists.items[lists.ranks <= k], minlength=n_items)[:n_items]
 
 
-def mean_metrics(
-    lists: Lists,
-    hits: NDArray[np.bool_],
-    relevant: NDArray[np.integer],
-    n_items: int,
-    cutoffs: Sequence[int],
-) -> dict[str, float]:
-    """Every metric at every cutoff, under keys such as `recall@20`."""
-    means = {}
-    for k in cutoffs:
-        for name, values in per_user_metrics(lists, hits, relevant, k).items():
-            means[f"{name}@{k}"] = float(values.mean())
-        means[f"coverage@{k}"] = coverage(lists, n_items, k)
-    return means
+def coverage(shown: NDArray[np.int64]) -> float:
+    return float(np.count_nonzero(shown) / len(shown))
+
+
+def gini(shown: NDArray[np.int64]) -> float:
+    """0 if every item is shown equally often, and near 1 if a few items fill every list."""
+    places = 2 * np.arange(len(shown)) + 1.0 - len(shown)
+    return float(places @ np.sort(shown) / (len(shown) * max(shown.sum(), 1)))
+
+
+def novelty(shown: NDArray[np.int64], shares: NDArray[np.floating]) -> float:
+    """The mean, over listed items, of −log₂ of the share of users who had the item."""
+    return float(shown @ -np.log2(shares) / max(shown.sum(), 1))

@@ -9,13 +9,15 @@ def _fast(steps: int, rate: float, l2: float, **others: Any) -> dict[str, Any]:
 
 # A loss on cosines of smoothed vectors has a few very steep directions, and momentum rings in them.
 _CALM: dict[str, Any] = {"beta1": 0.4, "beta2": 0.7, "patience": 48}
+# BPR goes on gaining from a falling rate long after it has levelled off at a constant one.
+_LONG = _CALM | {"stretch": 3}
 _SGL = _fast(16, 0.06, 2e-3, beta1=0.5, each_step=True)
 
 FAST_SETTINGS: dict[str, dict[str, Any]] = {
     "twincl": {"momentum": 0.2},
     "twincl-bpr": _fast(64, 0.06, 1e-3, momentum=0.2, beta1=0.5, beta2=0.8),
     "mf": _fast(16, 0.05, 5e-3),
-    "lightgcn": _fast(16, 0.1, 2e-4, **_CALM),
+    "lightgcn": _fast(16, 0.1, 2e-4, **_LONG),
     "buir": _fast(16, 0.05, 5e-3, momentum=0.9, weight_rate=0.03),
     "directau": _fast(32, 0.04, 0, uniformity=1, **_CALM),
     "ncl": _fast(12, 0.08, 3e-4, beta1=0.5, beta2=0.8, sampled=True, clusters=200)
@@ -31,10 +33,10 @@ FAST_SETTINGS: dict[str, dict[str, Any]] = {
     "dmf": _fast(16, 0.003, 1e-2, init_scale=0.02, weight_rate=0.002),
     "gcn": _fast(16, 0.04, 1e-3, weight_rate=0.003),
     "gcmc": _fast(16, 0.04, 1e-3, weight_rate=0.003),
-    "pinsage": _fast(12, 0.03, 0, weight_rate=0.003),
+    "pinsage": _fast(12, 0.03, 0, weight_rate=0.003, stretch=3),
     "ngcf": _fast(12, 0.04, 0.04, weight_rate=7e-4, init_scale=0.01, **_CALM),
-    "lrgccf": _fast(12, 0.03, 0.02, **_CALM),
-    "lightgcn-single": _fast(12, 0.15, 2e-4, **_CALM),
+    "lrgccf": _fast(8, 0.03, 0.02, **_LONG),
+    "lightgcn-single": _fast(8, 0.2, 1e-4, **_LONG),
     "mf++": _fast(24, 0.03, 0, **_CALM),
     "dmf++": _fast(16, 0.01, 0, init_scale=0.02, unit_inputs=True, **_CALM),
     "gcn++": _fast(24, 0.02, 0, **_CALM),

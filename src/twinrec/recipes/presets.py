@@ -1,9 +1,10 @@
 """Each published model, as data."""
 
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from typing import Any
 
-from twinrec.errors import TwinrecError
+from twinrec.errors import TwinrecError, require_extra
 from twinrec.nn import (
     BPR,
     DMF,
@@ -32,7 +33,7 @@ from twinrec.nn import (
     SymmetricContrast,
     Twin,
 )
-from twinrec.recipes.closed_form import Popularity
+from twinrec.recipes.closed_form import ALS, Popularity
 from twinrec.recipes.fast_settings import FAST_SETTINGS
 from twinrec.recipes.recipe import Recipe
 from twinrec.recipes.schedules import FAST, PAPER, schedule_named
@@ -149,10 +150,14 @@ PRESETS = {
         Recipe(closed_forms=(Popularity(),)),
     ),
 }
+if find_spec("implicit"):
+    PRESETS["als"] = Preset("implicit's alternating least squares", Recipe(closed_forms=(ALS(),)))
 
 
 def preset(name: str = DEFAULT_MODEL, schedule: str = FAST.name) -> Recipe:
     """A published model's recipe, on the fast or the paper schedule."""
+    if name == "als":
+        require_extra("als", "als", "implicit")
     if not isinstance(name, str) or name not in PRESETS:
         raise TwinrecError(f"there is no model {name!r}; choose one of {', '.join(PRESETS)}")
     recipe = replace(PRESETS[name].published, name=name, schedule=schedule_named(schedule))

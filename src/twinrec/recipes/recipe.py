@@ -1,16 +1,18 @@
 """A recipe: everything that decides which model comes out of a log."""
 
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 from pydantic import Field
+from scipy import sparse
 
 from twinrec.data.splits import Method
 from twinrec.errors import TwinrecError
 from twinrec.nn.losses import Objective
 from twinrec.nn.network import Encoder
-from twinrec.nn.parts import Part
+from twinrec.nn.parts import Around, Part
 from twinrec.recipes.closed_form import ClosedForm
 from twinrec.recipes.schedules import FAST, Schedule
+from twinrec.recommender.scorers import Scorer
 
 
 class Recipe(Part):
@@ -24,7 +26,7 @@ class Recipe(Part):
     schedule: Schedule = FAST
     name: str = "custom"
     dim: int = Field(default=64, ge=1, le=4096, description="The length of a node's vector.")
-    epochs: int | None = Field(
+    epochs: Annotated[int | None, Around(2)] = Field(
         default=None, ge=1, description="Passes over the pairs. Unset: chosen on validation data."
     )
     seed: int = Field(default=0, ge=0, lt=2**32, description="Fixes every random choice.")
@@ -41,3 +43,6 @@ class Recipe(Part):
             raise TwinrecError("a recipe needs an encoder, unless it is closed forms alone")
         if self.encoder is not None and not any(each.weight for each in self.objectives):
             raise TwinrecError("an encoder needs an objective with a weight above 0")
+
+    def fit_closed_forms(self, matrix: sparse.csr_array) -> tuple[Scorer, ...]:
+        return tuple(form(matrix, self.dim, self.seed) for form in self.closed_forms)

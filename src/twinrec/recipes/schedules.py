@@ -1,11 +1,11 @@
 """Schedules: how an epoch's pairs become steps of Adam."""
 
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
 from twinrec.errors import TwinrecError
-from twinrec.nn.parts import Part
+from twinrec.nn.parts import Around, Part
 
 _MAX_BLOCK = 8192  # A block's similarities are held whole.
 
@@ -16,7 +16,9 @@ class Schedule(Part):
     structure: ClassVar[tuple[str, ...]] = ("name",)
 
     name: str
-    learning_rate: float = Field(default=1e-3, gt=0, le=10, description="Adam's rate at the start.")
+    learning_rate: Annotated[float, Around(4)] = Field(
+        default=1e-3, gt=0, le=10, description="Adam's rate at the start."
+    )
     weight_rate: float | None = Field(
         default=None, gt=0, le=10, description="The same for weight matrices. Unset: the table's."
     )
@@ -43,6 +45,10 @@ class Schedule(Part):
     )
     patience: int = Field(
         default=1000, ge=1, description="Steps with no gain that end the search for a length."
+    )
+    # A rate that falls to zero covers the same ground in twice the time.
+    stretch: int = Field(
+        default=2, ge=1, description="With decay, the final run over the search's best length."
     )
 
     @property

@@ -4,14 +4,18 @@ import difflib
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, get_args
 
 from twinrec.errors import TwinrecError
-from twinrec.nn.parts import Part
+from twinrec.nn.parts import Around, Part, Range
 from twinrec.recipes.recipe import Recipe
 
 _AnyPart = TypeVar("_AnyPart", bound=Part)
 _Route = tuple[str | int, ...]  # Attribute names and tuple positions, from the recipe down.
+
+
+class UnknownSetting(TwinrecError):
+    pass
 
 
 class Setting(NamedTuple):
@@ -19,6 +23,8 @@ class Setting(NamedTuple):
     value: Any
     meaning: str
     route: _Route
+    search: Range | Around | None  # Where `tune` looks.
+    is_whole: bool
 
 
 def settings(recipe: Recipe) -> list[Setting]:
@@ -33,14 +39,15 @@ def settings(recipe: Recipe) -> list[Setting]:
             value = getattr(part, name)
             if name not in part.structure and not _children(value):
                 meaning = field.description or ""
-                found.append(Setting(prefix + name, value, meaning, (*route, name)))
+                search = next((m for m in field.metadata if isinstance(m, Range | Around)), None)
+                whole = int in (field.annotation, *get_args(field.annotation))
+                found.append(Setting(prefix + name, value, meaning, (*route, name), search, whole))
     return found
 
 
 def with_settings(recipe: Recipe, changes: Mapping[str, Any]) -> Recipe:
     """Change parameters by key. The part's name may be left out when only one part has the key."""
-    known = settings(recipe)
-    by_route = {_find(known, key, recipe.name).route: value for key, value in changes.items()}
+    by_route = {find_setting(recipe, key).route: value for key, value in changes.items()}
     return _rebuild(recipe, by_route)
 
 
@@ -69,8 +76,8 @@ def _parts(part: Part, route: _Route) -> Iterator[tuple[_Route, Part]]:
             yield from _parts(child, (*route, name, *steps))
 
 
-def _find(known: list[Setting], key: str, model: str) -> Setting:
-    key = key.replace("-", "_")
+def find_setting(recipe: Recipe, key: str) -> Setting:
+    known, key = settings(recipe), key.replace("-", "_")
     matches = [each for each in known if each.key == key] or [
         each for each in known if each.key.endswith(f".{key}")
     ]
@@ -81,7 +88,7 @@ def _find(known: list[Setting], key: str, model: str) -> Setting:
         short = dict.fromkeys(each.key.rpartition(".")[2] for each in known)
         close = difflib.get_close_matches(key, names, n=1)
         hint = f"did you mean {close[0]!r}?" if close else f"it has {', '.join(short)}"
-        raise TwinrecError(f"{model} has no setting {key!r}; {hint}")
+        raise UnknownSetting(f"{recipe.name} has no setting {key!r}; {hint}")
     return matches[0]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
+from twinrec.data.catalog import title_column
 from twinrec.data.ids import Ids, as_list
 from twinrec.data.reading import read_test
 from twinrec.errors import TwinrecError
@@ -69,16 +70,28 @@ class Recommender:
         """The items that a user had in training."""
         return self.items.gather(self.ranker.history[_require(self.user_ids, user, "user")].indices)
 
+    def titles(self, items: Any) -> pl.Series:
+        """Each item's title from `--items`, or its id if it has none."""
+        positions = _require(self.item_ids, items, "item")
+        ids = self.item_ids.take(positions, "title").cast(pl.String)
+        if self.catalog is None or (column := title_column(self.catalog)) is None:
+            return ids
+        return self.catalog[column].gather(positions).fill_null(ids).rename("title")
+
     def evaluate(
-        self, log: Any, k: int | Sequence[int] = CUTOFFS, **options: Any
+        self, log: Any, k: int | Sequence[int] = CUTOFFS, *, repeats: bool = False, **options: Any
     ) -> dict[str, float]:
         """Metrics on a test log, such as `recall@20`, and counts of what was left out.
 
-        The log is read as the training log was, unless `options` say otherwise.
+        The log is read as the training log was, unless `options` say otherwise. With `repeats`,
+        lists keep seen items, and an item that a user has again is a hit.
         """
+        return self.held_out(log, repeats, **options).evaluate(self.ranker, k)
+
+    def held_out(self, log: Any, repeats: bool = False, **options: Any) -> HeldOut:
+        """A test log, laid against this model's users and items."""
         test = read_test(log, self.data, **options)
-        held_out = HeldOut(test, self.user_ids, self.item_ids, self.ranker.history)
-        return held_out.evaluate(self.ranker, k)
+        return HeldOut(test, self.user_ids, self.item_ids, self.ranker.history, repeats)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a model folder. If this fails or is killed, a model that was there stays whole."""

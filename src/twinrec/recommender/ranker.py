@@ -1,12 +1,10 @@
 """A model in terms of matrix positions: a history and a sum of scorers."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
-from twinrec.ranking.metrics import mean_metrics
 from twinrec.ranking.topk import EXCLUDED, Lists, Positions, Scores, top_k
 from twinrec.recommender.scorers import Scorer
 
@@ -19,14 +17,6 @@ class Ranker:
     def rank(self, users: Positions, k: int, keep_seen: bool = False) -> Lists:
         score = self._score if keep_seen else self._score_unseen
         return top_k(score, users, self.history.shape[1], k)
-
-    def metrics(
-        self, users: Positions, relevant: sparse.csr_array, cutoffs: Sequence[int]
-    ) -> dict[str, float]:
-        """`relevant` has a row for each user. Columns past the model's items can only be missed."""
-        lists = self.rank(users, max(cutoffs))
-        hits = contains(relevant, lists.rows, lists.items)
-        return mean_metrics(lists, hits, np.diff(relevant.indptr), self.history.shape[1], cutoffs)
 
     def _score(self, users: Positions, out: Scores) -> None:
         self.scorers[0].score(users, out)

@@ -31,7 +31,7 @@ class Checkpoints:
     """The latest state of one run, which `identity` tells from every other. No folder, no files."""
 
     def __init__(self, folder: ModelFolder | None, identity: dict[str, Any], resume: bool) -> None:
-        self.checks: list[dict[str, float]] = []  # The search for a length, so far.
+        self.checks: list[dict[str, Any]] = []  # The search for a length, so far.
         self._folder = folder
         self._identity = identity
         self._position: dict[str, Any] = {}

@@ -3,17 +3,13 @@
 import os
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
-
-import torch
 
 from twinrec.data.catalog import read_catalog
 from twinrec.data.options import Reading
 from twinrec.data.reading import read, read_test
 from twinrec.errors import TwinrecError
-from twinrec.ranking.topk import ranking_threads
 from twinrec.recipes.config import resolve
 from twinrec.recipes.recipe import Recipe
 from twinrec.recipes.settings import describe, settings
@@ -21,15 +17,13 @@ from twinrec.recommender.evaluation import HeldOut
 from twinrec.recommender.model import Recommender
 from twinrec.recommender.ranker import Ranker
 from twinrec.recommender.storage import ModelFolder
-from twinrec.training.allocator import reusing_memory
 from twinrec.training.checkpoints import Checkpoints
 from twinrec.training.hardware import Hardware
+from twinrec.training.loop import Trainer
 from twinrec.training.memory import require_memory
 from twinrec.training.progress import Progress
 from twinrec.training.run import Run
 from twinrec.training.summary import beside_popular
-
-_MOST_THREADS = 1024
 
 
 def fit(
@@ -46,6 +40,7 @@ def fit(
     precision: str = "auto",
     threads: int | None = None,
     progress: bool | None = None,
+    watch: Callable[[Trainer], None] | None = None,
     **options: Any,
 ) -> Recommender:
     """Train a model on a log.
@@ -63,11 +58,12 @@ def fit(
         precision: "float32" keeps every product in float32, and is slower.
         threads: CPU threads. By default, one for each core.
         progress: Whether to show progress on standard error. By default, on a terminal.
+        watch: Called after each step of the training on every row.
         **options: Settings such as `dim`, `epochs`, `seed` and `schedule`, and options for
             reading the log such as `user_col`.
     """
     started = time.monotonic()
-    reading = {name: options.pop(name) for name in Reading.model_fields if name in options}
+    reading = Reading.taken_from(options)
     recipe = resolve(model, config, options)
     hardware = Hardware.choose(device, precision)
     folder = None if out is None else ModelFolder(out)
@@ -94,12 +90,13 @@ def fit(
     checkpoints = Checkpoints(folder, identity, resume)
     bar = Progress(sys.stderr.isatty() if progress is None else progress)
     run = Run(recipe, hardware, checkpoints, bar)
-    with _using_threads(threads), hardware.keeping_random_state():
-        with checkpoints.catching_signals(), bar.showing(), reusing_memory(), torch.enable_grad():
-            ranker = Ranker(data.matrix, run.train(data))
+    with hardware.in_use(threads):
+        with checkpoints.catching_signals(), bar.showing():
+            ranker = Ranker(data.matrix, run.train(data, watch))
         summary = {
             "epochs": run.epochs,
             "seconds": round(time.monotonic() - started, 2),
+            "losses": run.losses,
             "device": str(hardware.device),
             "validation": run.validation,
             **beside_popular(ranker, held_out),
@@ -111,16 +108,3 @@ def fit(
         trained.save(folder.path)
         checkpoints.clear()
     return trained
-
-
-@contextmanager
-def _using_threads(threads: int | None) -> Iterator[None]:
-    if threads is not None and not 1 <= threads <= _MOST_THREADS:
-        raise TwinrecError(f"threads must be from 1 to {_MOST_THREADS}, not {threads}")
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads or before)
-    try:
-        with ranking_threads(threads):
-            yield
-    finally:
-        torch.set_num_threads(before)

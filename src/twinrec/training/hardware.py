@@ -8,6 +8,10 @@ from typing import Self
 import torch
 
 from twinrec.errors import TwinrecError
+from twinrec.ranking.topk import ranking_threads
+from twinrec.training.allocator import reusing_memory
+
+_MOST_THREADS = 1024
 
 
 @dataclass(frozen=True)
@@ -43,13 +47,18 @@ class Hardware:
         return torch.cuda.default_generators[current if index is None else index]
 
     @contextmanager
-    def keeping_random_state(self) -> Iterator[None]:
-        """Training seeds PyTorch's own generator, which the caller may be using too."""
-        state = self.default_generator.get_state()
+    def in_use(self, threads: int | None = None) -> Iterator[None]:
+        """Set the process up for training, and afterwards leave it as the caller had it."""
+        if threads is not None and not 1 <= threads <= _MOST_THREADS:
+            raise TwinrecError(f"threads must be from 1 to {_MOST_THREADS}, not {threads}")
+        threads_before, random_state = torch.get_num_threads(), self.default_generator.get_state()
+        torch.set_num_threads(threads or threads_before)
         try:
-            yield
+            with ranking_threads(threads), reusing_memory(), torch.enable_grad():
+                yield
         finally:
-            self.default_generator.set_state(state)
+            torch.set_num_threads(threads_before)
+            self.default_generator.set_state(random_state)
 
 
 def _device(name: str) -> torch.device:

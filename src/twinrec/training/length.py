@@ -10,6 +10,7 @@ from twinrec.data.interactions import Interactions
 from twinrec.data.splits import Method, default_method, held_out
 from twinrec.ranking.metrics import CUTOFFS
 from twinrec.recipes.recipe import Recipe
+from twinrec.recommender.marking import Marked
 from twinrec.recommender.ranker import Ranker
 from twinrec.recommender.scorers import Scorer
 
@@ -40,8 +41,17 @@ class Validation:
         self.users = np.sort(np.random.default_rng(recipe.seed).permutation(users)[:_MOST_USERS])
         self._relevant = relevant[self.users]
 
-    def metrics(self, scorers: tuple[Scorer, ...]) -> dict[str, float]:
-        return Ranker(self.matrix, scorers).metrics(self.users, self._relevant, CUTOFFS)
+    def mark(self, scorers: tuple[Scorer, ...]) -> Marked:
+        lists = Ranker(self.matrix, scorers).rank(self.users, max(CUTOFFS))
+        return Marked(lists, self.users, self._relevant, self.matrix)
+
+    def score(self, scorers: tuple[Scorer, ...], metric: str) -> float:
+        return float(self.mark(scorers).per_user([int(metric.partition("@")[2])])[metric].mean())
+
+    def check(self, scorers: tuple[Scorer, ...]) -> dict[str, Any]:
+        """The metrics, and under "groups" their breakdown."""
+        marked = self.mark(scorers)
+        return {**marked.means(CUTOFFS), "groups": marked.groups()}
 
     def describe(self) -> dict[str, Any]:
         return {"split": self.method, "users": len(self.users), "pairs": int(self._relevant.nnz)}
@@ -50,15 +60,14 @@ class Validation:
 class Search:
     """Validation metrics of a run at a constant rate, and the length that they point to."""
 
-    def __init__(self, recipe: Recipe, pairs: int, checks: list[dict[str, float]]) -> None:
+    def __init__(self, recipe: Recipe, pairs: int, checks: list[dict[str, Any]]) -> None:
         self.checks = checks  # Each has its metrics and its "epoch".
         schedule = recipe.schedule
         self._patience = math.ceil(schedule.patience / len(schedule.steps(pairs)))
-        # A rate that falls to zero covers the same ground in twice the time.
-        self._stretch = 2 if schedule.decay else 1
+        self._stretch = schedule.stretch if schedule.decay else 1
 
     @property
-    def best(self) -> dict[str, float]:
+    def best(self) -> dict[str, Any]:
         """The last check that was a clear gain."""
         best = self.checks[0]
         for check in self.checks:

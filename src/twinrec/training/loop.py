@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
+from torch.nn.functional import pad
 
 from twinrec.errors import TwinrecError
 from twinrec.nn.batch import Batch
@@ -42,7 +43,8 @@ class Trainer:
         self.network = Network(recipe.encoder, graph, table, hardware.dense, recipe.seed)
         self.adam = Adam(recipe.schedule.beta1, recipe.schedule.beta2)
         self._objectives = [objective for objective in recipe.objectives if objective.weight]
-        self.done = 0  # Steps taken.
+        self.record = {"losses": table.new_zeros(0)}  # Each epoch's mean.
+        self.done = self.steps_left = 0
 
     @property
     def epoch(self) -> int:
@@ -72,14 +74,18 @@ class Trainer:
             epoch, first = divmod(self.done, per_epoch)
             self._seed(epoch, per_epoch)
             pairs = self.sampler.epoch()
+            losses = self.record["losses"]
+            losses = self.record["losses"] = pad(losses, (0, epoch + 1 - len(losses)))
             for step in range(first, per_epoch):
                 self._seed(epoch, step)
                 self.network.move_to(epoch, step)
                 remaining = 1 - self.done / (epochs * per_epoch) if decay else 1
                 loss = self.step(pairs[self.steps[step]], remaining)
+                losses[epoch] += loss / per_epoch
                 self.done += 1
+                self.steps_left = epochs * per_epoch - self.done
                 yield
-            _require_finite(loss, "loss")
+            _require_finite(losses, "loss")
 
     def step(self, pairs: Tensor, rate_factor: float = 1) -> Tensor:
         """Take one step of Adam on (pairs, 2) node numbers, and return the loss before it."""
@@ -123,7 +129,12 @@ class Trainer:
 
     def _groups(self) -> dict[str, dict[str, Tensor]]:
         network = self.network
-        return {"weights": network.weights, "memory": network.memory, "adam": self.adam.state}
+        return {
+            "weights": network.weights,
+            "memory": network.memory,
+            "adam": self.adam.state,
+            "record": self.record,
+        }
 
     def _batches(self, pairs: Tensor) -> Iterator[Batch]:
         schedule = self.recipe.schedule

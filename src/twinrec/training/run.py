@@ -1,8 +1,7 @@
 """One run: find a length if none is given, then train on every pair."""
 
+from collections.abc import Callable, Iterator
 from typing import Any
-
-from scipy import sparse
 
 from twinrec.data.interactions import Interactions
 from twinrec.recipes.closed_form import Popularity
@@ -24,42 +23,33 @@ class Run:
         self.checkpoints = checkpoints
         self.progress = progress
         self.epochs = recipe.epochs
+        self.losses: list[float] = []
         self.validation: dict[str, Any] | None = None
 
-    def train(self, data: Interactions) -> tuple[Scorer, ...]:
+    def train(
+        self, data: Interactions, watch: Callable[[Trainer], None] | None = None
+    ) -> tuple[Scorer, ...]:
         if self.epochs is None:
             self._validate(data)
-        fitted = self._closed_forms(data.matrix)
+        fitted = self.recipe.fit_closed_forms(data.matrix)
         if self.recipe.encoder is None or self.epochs is None:
             return fitted
         # From the start, so that giving these epochs repeats the model with no search.
         trainer = Trainer(self.recipe, data.matrix, self.hardware)
         self.checkpoints.restore(trainer, "final")
-        steps = len(trainer.steps)
         for _ in trainer.run(self.epochs, self.recipe.schedule.decay):
             self.checkpoints.after_step(trainer, "final")
             doing = f"epoch {trainer.epoch} of {self.epochs}"
-            self.progress.step(doing, self.epochs * steps - trainer.done, or_more=False)
+            self.progress.step(doing, trainer.steps_left, or_more=False)
+            if watch:
+                watch(trainer)
+        self.losses = trainer.record["losses"].tolist()
         return (trainer.vectors(), *fitted)
 
-    def _validate(self, data: Interactions) -> None:
-        validation = Validation(data, self.recipe)
-        search = Search(self.recipe, validation.matrix.nnz, self.checkpoints.checks)
-        if len(validation.users):
-            fitted = self._closed_forms(validation.matrix)
-            if self.recipe.encoder is None:
-                metrics = validation.metrics(fitted)
-            else:
-                self._search(search, validation, fitted)
-                metrics = {key: value for key, value in search.best.items() if key != "epoch"}
-            self.validation = validation.describe() | {
-                "metrics": metrics,
-                "popular": validation.metrics((Popularity()(validation.matrix),)),
-                "curve": [[check["epoch"], check[WATCHED]] for check in search.checks],
-            }
-        self.epochs = search.epochs if self.recipe.encoder else None
-
-    def _search(self, search: Search, validation: Validation, fitted: tuple[Scorer, ...]) -> None:
+    def searching(
+        self, search: Search, validation: Validation, fitted: tuple[Scorer, ...]
+    ) -> Iterator[None]:
+        """Add checks to `search` until it is over, pausing after each step."""
         if search.next_epoch is None:
             return
         trainer = Trainer(self.recipe, validation.matrix, self.hardware)
@@ -71,8 +61,26 @@ class Run:
                 self.checkpoints.after_step(trainer, "search")
                 doing = f"finding the length: epoch {trainer.epoch}{checked or ''}"
                 self.progress.step(doing, planned * len(trainer.steps) - trainer.done, or_more=True)
-            metrics = validation.metrics((trainer.vectors(), *fitted))
-            search.checks.append({"epoch": epoch, **metrics})
+                yield
+            search.checks.append({"epoch": epoch, **validation.check((trainer.vectors(), *fitted))})
 
-    def _closed_forms(self, matrix: sparse.csr_array) -> tuple[Scorer, ...]:
-        return tuple(form(matrix) for form in self.recipe.closed_forms)
+    def _validate(self, data: Interactions) -> None:
+        validation = Validation(data, self.recipe)
+        search = Search(self.recipe, validation.matrix.nnz, self.checkpoints.checks)
+        if len(validation.users):
+            fitted = self.recipe.fit_closed_forms(validation.matrix)
+            if self.recipe.encoder is None:
+                metrics = validation.check(fitted)
+            else:
+                for _ in self.searching(search, validation, fitted):
+                    pass
+                metrics = {key: value for key, value in search.best.items() if key != "epoch"}
+            popular = validation.check((Popularity()(validation.matrix),))
+            self.validation = validation.describe() | {
+                "groups": metrics.pop("groups"),
+                "metrics": metrics,
+                "popular_groups": popular.pop("groups"),
+                "popular": popular,
+                "curve": [[check["epoch"], check[WATCHED]] for check in search.checks],
+            }
+        self.epochs = search.epochs if self.recipe.encoder else None

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from twinrec.ranking.metrics import coverage
+from twinrec.ranking.metrics import CUTOFFS, coverage, exposure
 from twinrec.recipes.closed_form import Popularity
 from twinrec.recommender.evaluation import HeldOut
 from twinrec.recommender.ranker import Ranker
@@ -14,11 +14,25 @@ _SAMPLE_USERS = 500
 
 
 def beside_popular(ranker: Ranker, test: HeldOut | None) -> dict[str, Any]:
-    popular = Ranker(ranker.history, (Popularity()(ranker.history),))
     return {
-        "variety": {"metrics": _variety(ranker), "popular": _variety(popular)},
-        "test": test and {"metrics": test.evaluate(ranker), "popular": test.evaluate(popular)},
+        "variety": {"metrics": _variety(ranker), "popular": _variety(_popular(ranker))},
+        "test": test and tested(ranker, test),
     }
+
+
+def tested(ranker: Ranker, test: HeldOut) -> dict[str, Any]:
+    """Metrics, whole and in groups, beside those of `popular`."""
+    ours, popular = test.mark(ranker), test.mark(_popular(ranker))
+    return {
+        "metrics": ours.means(CUTOFFS) | test.counts,
+        "groups": ours.groups(),
+        "popular": popular.means(CUTOFFS) | test.counts,
+        "popular_groups": popular.groups(),
+    }
+
+
+def _popular(ranker: Ranker) -> Ranker:
+    return Ranker(ranker.history, (Popularity()(ranker.history),))
 
 
 def _variety(ranker: Ranker) -> dict[str, float]:
@@ -29,6 +43,6 @@ def _variety(ranker: Ranker) -> dict[str, float]:
     repeats = Counter(map(bytes, lists.items.reshape(len(users), -1)))
     return {
         "users": len(users),
-        "coverage": coverage(lists, n_items, 10),
+        "coverage": coverage(exposure(lists, n_items, 10)),
         "same_list": max(repeats.values()) / len(users),
     }

@@ -1,0 +1,1 @@
+"""Comparing, tuning and reproducing models, and the reports that come of it."""
