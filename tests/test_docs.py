@@ -43,6 +43,10 @@ def test_links_lead_to_files(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-@pytest.mark.parametrize("config", sorted((ROOT / "configs").rglob("*.toml")), ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "config",
+    [*sorted(ROOT.glob("configs/*.toml")), *sorted(ROOT.glob("configs/ablations/*"))],
+    ids=lambda p: p.name,
+)
 def test_configs_train(planted, config):
     assert twinrec.fit(planted, config=config, epochs=1).summary["epochs"] == 1
