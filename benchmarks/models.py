@@ -1,54 +1,15 @@
 """Every preset on Yelp2018: its paper-schedule step beside a textbook one, and its accuracy."""
 
-import hashlib
-import json
+import csv
 from pathlib import Path
 
-from harness import Figure, in_a_new_process, median_seconds
-from training import textbook_step, train
+from harness import Figure, command, in_a_new_process, median_seconds
+from training import textbook_step
 
-RESULTS = Path(__file__).parents[1] / "build/accuracy"  # A file for each finished run.
-GCL_SIZES = {
-    "mf": ("--dim", 128),
-    "lightgcn": ("--dim", 128, "--set", "layers=2", "--set", "dropout=0.2"),
-}
-
-# The epochs, or None for a length found on validation data, and the paper's Recall@20 and NDCG@20.
-RUNS = {
-    "mf": (30, 0.0498, 0.0401),
-    "lightgcn": (40, 0.0639, 0.0525),
-    "buir": (24, 0.0497, 0.0404),
-    "directau": (8, 0.0692, 0.0573),
-    "ncl": (20, 0.0673, 0.0553),
-    "sgl": (18, 0.0677, 0.0555),
-    "sgl-nd": (10, None, None),
-    "sgl-rw": (10, None, None),
-    "sgl-au": (8, 0.0701, 0.0582),
-    "simgcl": (10, 0.0719, 0.0593),
-    "simgcl-au": (8, 0.0723, 0.0599),
-    "twincl-bpr": (8, 0.0724, 0.0603),
-    "xsimgcl": (8, None, None),
-    "softmax": (8, None, None),
-    "mf at GCL+DCL's sizes": (16, 0.0445, 0.0361),
-    "dmf": (8, 0.0419, 0.0347),
-    "gcn": (12, 0.0457, 0.0371),
-    "gcmc": (16, 0.0498, 0.0411),
-    "pinsage": (18, 0.0458, 0.0369),
-    "ngcf": (40, 0.0584, 0.0489),
-    "lrgccf": (35, 0.0602, 0.0493),
-    "lightgcn at GCL+DCL's sizes": (24, 0.0630, 0.0519),
-    "lightgcn-single": (None, 0.0633, 0.0506),
-    "mf++": (4, 0.0502, 0.0403),
-    "dmf++": (5, 0.0615, 0.0507),
-    "gcn++": (6, 0.0649, 0.0533),
-    "gcmc++": (6, 0.0622, 0.0504),
-    "pinsage++": (10, 0.0479, 0.0392),
-    "ngcf++": (10, 0.0646, 0.0532),
-    "lrgccf++": (6, 0.0711, 0.0558),
-    "lightgcn++": (4, 0.0684, 0.0564),
-    "lightgcn-single++": (4, 0.0690, 0.0560),
-}
-
+ROOT = Path(__file__).parents[1]
+SETTINGS = ("--settings", ROOT / "configs/studies/yelp2018.toml")
+_TABLES = ("twincl-table2", "twincl-table3", "gcl-table2")
+_IN_NEITHER_TABLE = "sgl-nd,sgl-rw,xsimgcl,softmax"
 _WITH_MATRICES = ("dmf", "gcn", "gcmc", "pinsage", "ngcf")
 
 
@@ -97,34 +58,37 @@ def step_figures(_):
             yield Figure(f"`{name}`: times as fast", theirs / ours, floor, detail=detail)
 
 
-def recipe_digests():
-    from twinrec import preset
-    from twinrec.recipes.presets import PRESETS
-
-    return {name: hashlib.sha256(repr(preset(name)).encode()).hexdigest() for name in PRESETS}
+def rows_of(path):
+    with path.open(encoding="utf-8") as file:
+        return list(csv.DictReader(file))
 
 
-def accuracy_figures(folder, names=None):
-    """Goes on from the finished runs. One is run again if its options or its preset change."""
-    RESULTS.mkdir(parents=True, exist_ok=True)
-    digests, step = in_a_new_process(recipe_digests)[0], None
-    for name in names or RUNS:
-        model, (epochs, recall, ndcg) = name.split()[0], RUNS[name]
-        options = ["--model", model, *(("--epochs", epochs) if epochs else ())]
-        options += GCL_SIZES[model] if model != name else ()
-        key = hashlib.sha256(f"{digests[model]} {options}".encode()).hexdigest()[:12]
-        path = RESULTS / f"{model}-{key}.json"
-        if not path.exists():
-            step = step or textbook_step()
-            outcome, metrics = train(folder, *options)
-            measured = {"seconds": outcome.seconds, "gigabytes": outcome.gigabytes, "step": step}
-            manifest = json.loads((folder / "model/manifest.json").read_text())
-            measured["epochs"] = manifest["summary"]["epochs"]
-            path.with_suffix(".partial").write_text(json.dumps(metrics | measured))
-            path.with_suffix(".partial").replace(path)
-        run = json.loads(path.read_text())
-        detail = f"NDCG@20 {run['ndcg@20']:.4f}; published {recall} / {ndcg}"
-        floor = recall and round(0.97 * recall, 5)
-        yield Figure(f"{name}: recall@20", run["recall@20"], floor, detail=detail)
-        detail = f"{run['epochs']} epochs, {run['seconds']:.0f} s, {run['gigabytes']:.1f} GB"
-        yield Figure(f"{name}: textbook steps", run["seconds"] / run["step"], None, 300, detail)
+def accuracy_figures(_):
+    """Goes on from the finished runs in build/, whose times are those of the day that they ran."""
+    studies, others = ROOT / "build/studies", ROOT / "build/others"
+    command("reproduce", *_TABLES, "--data", "yelp2018", *SETTINGS, "--out", studies)
+    models = "--models", _IN_NEITHER_TABLE
+    command("compare", "yelp2018", "--test", "yelp2018", *models, *SETTINGS, "--out", others)
+    published = rows_of(ROOT / "src/twinrec/experiments/published.csv")
+    floors = {
+        row["model"]: row["recall@20"]
+        for row in published
+        if row["data"] == "yelp2018" and row["recall@20"]
+    }
+    folders = *(studies / name for name in _TABLES), others
+    runs = {row["model"]: row for folder in folders for row in rows_of(folder / "results.csv")}
+    step = textbook_step()
+    for name, run in runs.items():
+        floor = round(0.97 * float(floors[name]), 5) if name in floors else None
+        yield Figure(f"{name}: recall@20", float(run["recall@20"]), floor)
+        detail = f"{run['epochs']} epochs, {float(run['seconds']):.0f} s"
+        yield Figure(f"{name}: textbook steps", float(run["seconds"]) / step, None, 300, detail)
+
+
+def compare_figures(folder):
+    models = "--models", "lightgcn,simgcl,twincl"
+    whole = command("compare", "yelp2018", "--test", "yelp2018", *models, "--out", folder).seconds
+    rest = whole - sum(float(row["seconds"]) for row in rows_of(folder / "results.csv"))
+    step = textbook_step()
+    yield Figure("Comparing three: textbook steps", whole / step, None, 300, f"{whole:.0f} s")
+    yield Figure("Of those, all but training", rest / step, None, 30, f"{rest:.0f} s")

@@ -7,18 +7,13 @@ _SINGLE_USERS = range(0, 30_000, 15)
 
 def time_lists(folder):
     import numpy as np
-    from implicit.cpu.als import AlternatingLeastSquares
-    from scipy import sparse
+    from peer import als_with_vectors_of
     from threadpoolctl import threadpool_limits
 
     import twinrec
 
     model = twinrec.load(folder)
-    (vectors,) = model.ranker.scorers
-    history = sparse.csr_matrix(model.ranker.history, copy=True)
-    with threadpool_limits(1, "blas"):
-        peer = AlternatingLeastSquares(vectors.users.shape[1])
-    peer.user_factors, peer.item_factors = np.array(vectors.users), np.array(vectors.items)
+    peer, history = als_with_vectors_of(model)
 
     def with_one_blas_thread(job):
         def limited():

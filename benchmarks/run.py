@@ -8,6 +8,7 @@ from pathlib import Path
 import models
 import ranking
 import reading
+import shipping
 import training
 
 SECTIONS = {
@@ -15,6 +16,9 @@ SECTIONS = {
     "paper": training.paper_figures,
     "ranking": ranking.figures,
     "reading": reading.figures,
+    "shipping": shipping.figures,
+    "index": shipping.index_figures,
+    "compare": models.compare_figures,
     "steps": models.step_figures,
     "accuracy": models.accuracy_figures,
 }

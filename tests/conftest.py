@@ -107,3 +107,15 @@ def browser():
 
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
+
+
+@pytest.fixture(scope="session")
+def catalog():
+    """For `planted`'s items. One in ten has no shelf."""
+    rows = [(f"i{n}", f"Title {n}", f"s{n % 6}" if n % 10 else None, n / 2) for n in range(120)]
+    return pl.DataFrame(rows, ["item_id", "title", "shelf", "price"], orient="row")
+
+
+@pytest.fixture(scope="session")
+def shop(planted, catalog):
+    return twinrec.fit(planted, items=catalog, epochs=12, dim=16, device="cpu")

@@ -54,6 +54,7 @@ def test_writes_what_evaluate_gives_for_each_saved_model(cli, parts):
         assert mine["ndcg@20"].mean() == pytest.approx(row["ndcg@20"])
         assert (model.recipe["seed"], model.recipe["dim"]) == (row["seed"], 8)
     assert twinrec.load("out/models/twincl/0").recipe["encoder"]["layers"] == 2
+    assert "lightgcn.layers = 2" in Path("out/report.html").read_text()
     assert r"$\pm$" in Path("out/results.tex").read_text()
     assert "| popular |" in Path("out/results.md").read_text()
     assert "Recall@20" in Path("out/activity.svg").read_text()
@@ -107,7 +108,7 @@ def test_lists_score_as_the_model_that_made_them(parts):
             assert rows[name][key] == pytest.approx(expected[key])
     assert rows["junk"]["recall@20"] == pytest.approx(model.evaluate("test.csv", 19)["recall@19"])
     assert rows["half"]["recall@50"] < 0.6 * expected["recall@50"]
-    assert "half has no list for" in found.report.read_text()
+    assert "half has no list for" in found.answer
 
 
 def test_lists_may_hit_an_item_that_training_lacks():
@@ -137,8 +138,14 @@ def test_repeats_count_as_hits_only_on_request(cli, write):
     assert (plain["users"], plain["seen_pairs"], plain["recall@1"]) == (1, 1, 1)
     assert (repeats["users"], repeats["repeat_pairs"], repeats["recall@1"]) == (2, 1, 0.5)
     usual = pl.DataFrame({"user": ["a"], "item": ["x"]})
-    found = twinrec.compare("log.csv", lists={"usual": usual}, repeats=True, out="out")
+    found = twinrec.compare(
+        "train.csv", test="test.csv", lists={"usual": usual}, repeats=True, out="out"
+    )
     assert found.results["recall@10"].to_list() == [1, 0.5]
+    assert (
+        "2 pairs of 2 users"
+        in twinrec.compare("log.csv", "als", repeats=True, out="b").report.read_text()
+    )
 
 
 def test_a_settings_file_has_a_table_for_each_model(planted, write):
@@ -156,11 +163,17 @@ def test_a_settings_file_has_a_table_for_each_model(planted, write):
         ({"models": {"../up": "mf"}}, "cannot name a model"),
         ({"models": {"=1+1": "mf"}}, "cannot name a model"),
         ({"models": ""}, "name the models"),
-        ({"layres": 2}, "did you mean 'layers'"),
+        ({"models": "lightgcn", "layres": 2}, "did you mean 'layers'"),
         ({"seeds": 0}, "seeds is a count"),
         ({"metric": "auc"}, "the metric is one of"),
-        ({"repeats": True}, "needs a split in time"),
-        ({"lists": {"x": pl.DataFrame({"user": ["q"], "item": ["i1"]})}}, "none of the test's"),
+        ({"repeats": True, "test": None}, "needs a split in time"),
+        (
+            {"lists": {"x": pl.DataFrame({"user": ["q"], "item": ["i1"]})}},
+            "x has none of the test's users",
+        ),
+        ({"lists": {"x": "x.csv"}, "test": None}, "--lists needs --test"),
+        ({"settings": {"mff": {"dim": 2}}}, "no model has that name"),
+        ({"layers": 2}, "mf has no layers"),
         (
             {"lists": {"x": pl.DataFrame({"user": ["u1"], "item": ["i1"], "p": [1]})}},
             "does p order",
@@ -168,8 +181,9 @@ def test_a_settings_file_has_a_table_for_each_model(planted, write):
     ],
 )
 def test_a_mistake_is_found_before_any_training(planted, trained, options, cause):
+    test = pl.DataFrame({"user": ["u1"], "item": ["i0"]})
     with pytest.raises(TwinrecError, match=cause):
-        twinrec.compare(planted, **({"models": "mf", "out": "out"} | options))
+        twinrec.compare(planted, **({"models": "mf", "out": "out", "test": test} | options))
     assert not trained
     assert not Path("out").exists()
 

@@ -22,6 +22,10 @@ def test_recovers_planted_clusters_and_beats_popular(planted, name, schedule):
     model = twinrec.fit(train, name, test=test, schedule=schedule, dim=32, **SHORT[schedule])
     lists = model.recommend(model.users, k=5)
     assert lists.select((cluster("user_id") == cluster("item_id")).mean()).item() > 0.9
+    strangers = model.recommend(
+        history=train.to_frame().with_columns(pl.col("user_id").str.replace("u", "s")), k=5
+    )
+    assert strangers.select((cluster("user_id") == cluster("item_id")).mean()).item() > 0.9
     near = model.similar(model.items, k=5)
     assert near.select((cluster("similar_to") == cluster("item_id")).mean()).item() > 0.9
     result = model.summary["test"]

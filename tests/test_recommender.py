@@ -52,10 +52,8 @@ def test_popular_counts_users_and_breaks_ties_by_id(write):
 
 
 def test_an_unknown_id_is_named(model):
-    with pytest.raises(
-        TwinrecError, match="no user 'nobody' and 1 more; its user ids look like 'u0'"
-    ):
-        model.recommend(["u1", "nobody", None])
+    with pytest.raises(TwinrecError, match=r"no user 'nobody' and 1 more$"):
+        model.similar_users(["u1", "nobody", None])
     with pytest.raises(TwinrecError, match="no item 'u1'"):
         model.similar("u1")
 
@@ -101,6 +99,8 @@ def test_a_model_of_format_version_1_opens_whole():
     assert lists["score"].to_list() == pytest.approx(expected["score"].to_list(), abs=1e-5)
     assert model.catalog["title"][0] == "Title of i0"
     assert (model.recipe["dim"], model.data["options"]) == (4, {"weight_col": "plays"})
+    assert len(model.recommend(history=["i0"], k=2, approximate=True)) == 2
+    assert twinrec.update(model, epochs=1, forget_users="u0").summary["update"]["epochs"] == 1
 
 
 def contents(folder):

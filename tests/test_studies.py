@@ -11,8 +11,8 @@ from twinrec.data.public import PUBLIC
 from twinrec.experiments import exhibits, plots
 from twinrec.experiments.bench import BEST_ON_TEST_LABEL, Bench
 from twinrec.experiments.probes import Probe, geometry
-from twinrec.experiments.studies import STUDIES
-from twinrec.experiments.variants import recipes_of
+from twinrec.experiments.studies import LABELS, STUDIES
+from twinrec.experiments.variants import read_tables, recipes_of
 from twinrec.recipes.config import resolve
 
 CONFIGS = Path(__file__).parents[1] / "configs"
@@ -106,7 +106,7 @@ def test_geometry_matches_its_formula_over_all_pairs(model):
 
 def test_the_ablations_are_the_recipes_in_configs():
     variants = STUDIES["gcl-figure3"].variants
-    for variant, recipe in zip(variants, recipes_of(variants, None, {}), strict=True):
+    for variant, recipe in zip(variants, recipes_of(variants, {}, {}), strict=True):
         config = resolve(
             None, CONFIGS / "ablations" / f"{variant.label.replace('+', '-')}.toml", {}
         )
@@ -117,4 +117,4 @@ def test_the_ablations_are_the_recipes_in_configs():
 @pytest.mark.parametrize("file", sorted((CONFIGS / "studies").iterdir()), ids=lambda p: p.name)
 def test_each_data_sets_settings_fit_every_study(file):
     variants = [variant for study in STUDIES.values() for variant in study.variants]
-    assert recipes_of(variants, file, {}) != recipes_of(variants, None, {})
+    assert recipes_of(variants, read_tables(file, LABELS), {}) != recipes_of(variants, {}, {})

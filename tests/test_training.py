@@ -53,7 +53,8 @@ def test_threads_do_not_change_the_model_and_are_put_back():
         (10**6, lambda epoch: 0.0, [1, 2, 3], 2),
         (10**6, lambda epoch: min(epoch, 3) + epoch / 1000, [1, 2, 3, 4, 5], 6),
         (10**6, lambda epoch: [1, 0.5, 2, 1, 1][epoch - 1], [1, 2, 3, 4, 5], 6),
-        (10**6, lambda epoch: min(epoch, 12), [1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 18], 24),
+        (130_000, lambda epoch: min(epoch, 12), [1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 18, 20], 24),
+        (10**6, lambda epoch: epoch, [1, 2, 3, 4, 5, 6, 7, 8], 16),  # It never levels off.
         (130_000, lambda epoch: 1 / epoch, [1, 2, 3, 4, 5, 6, 7, 8, 9], 2),  # 16 steps an epoch.
     ],
 )
@@ -62,6 +63,13 @@ def test_the_search_ends_when_validation_levels_off(pairs, curve, checked, lengt
     while epoch := search.next_epoch:
         search.checks.append({"epoch": epoch, "ndcg@20": curve(epoch)})
     assert ([check["epoch"] for check in search.checks], search.epochs) == (checked, length)
+
+
+def test_the_search_checks_a_mean_of_the_steps_by_the_cube_of_their_number(matrix):
+    trainer = Trainer(twinrec.preset("mf"), matrix, Hardware.choose("cpu"))
+    tables = [trainer.learnt()["table"] for _ in trainer.run(5, decay=False, average=True)]
+    expected = np.average(tables, 0, [step * (step + 1) * (step + 2) for step in range(1, 6)])
+    assert trainer.vectors().users == pytest.approx(expected[:30], abs=1e-6)
 
 
 @pytest.mark.parametrize(("pairs", "steps"), [(1, 1), (8192, 1), (8193, 2), (10**7, 64)])

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from twinrec.data.reading import read
     from twinrec.data.splits import split
     from twinrec.data.synthetic import demo_log
-    from twinrec.errors import TwinrecError
+    from twinrec.errors import IgnoredItems, TwinrecError
     from twinrec.experiments.comparing import compare
     from twinrec.experiments.reporting import report
     from twinrec.experiments.reproducing import reproduce, studies
@@ -20,9 +20,12 @@ if TYPE_CHECKING:
     from twinrec.recipes.presets import preset
     from twinrec.recipes.recipe import Recipe
     from twinrec.recommender.model import Recommender, load
+    from twinrec.server.running import serve
     from twinrec.training.fitting import fit
+    from twinrec.training.updating import update
 
 __all__ = [
+    "IgnoredItems",
     "Interactions",
     "Recipe",
     "Recommender",
@@ -35,13 +38,16 @@ __all__ = [
     "read",
     "report",
     "reproduce",
+    "serve",
     "split",
     "studies",
     "tune",
+    "update",
 ]
 
 # Imported on first use, so that serving a model never loads PyTorch.
 _HOMES = {
+    "IgnoredItems": "errors",
     "Interactions": "data.interactions",
     "Recipe": "recipes.recipe",
     "Recommender": "recommender.model",
@@ -54,9 +60,11 @@ _HOMES = {
     "read": "data.reading",
     "report": "experiments.reporting",
     "reproduce": "experiments.reproducing",
+    "serve": "server.running",
     "split": "data.splits",
     "studies": "experiments.reproducing",
     "tune": "experiments.tuning",
+    "update": "training.updating",
 }
 
 

@@ -11,6 +11,21 @@ class TwinrecError(ValueError):
     """Bad input or settings. The message names the cause and the fix."""
 
 
+class Unknown(TwinrecError):
+    """An id or a column that the model does not have."""
+
+
+class IgnoredItems(UserWarning):
+    """Some items of a call are not in the model."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__(count)
+        self.count = count
+
+    def __str__(self) -> str:
+        return f"ignored {self.count:,} unknown item{'s' * (self.count != 1)}"
+
+
 def require_extra(purpose: str, extra: str, *modules: str) -> None:
     if missing := [module for module in modules if find_spec(module) is None]:
         raise TwinrecError(

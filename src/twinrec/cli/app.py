@@ -3,22 +3,21 @@
 import os
 import signal
 import sys
+import warnings
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from cyclopts import CycloptsError, Parameter
 from pydantic import ValidationError
 
-from twinrec.cli import experiments  # noqa: F401  Adds its commands.
+from twinrec.cli import answering, experiments, shipping  # noqa: F401  They add their commands.
 from twinrec.cli.shared import (
-    Count,
     Device,
     Flag,
     Folder,
     Json,
     Log,
     Options,
-    Out,
     Repeats,
     Sets,
     Threads,
@@ -27,9 +26,7 @@ from twinrec.cli.shared import (
     settings_of,
 )
 from twinrec.cli.terminal import messages, results, say, show_table
-from twinrec.errors import TwinrecError, first_complaint
-
-_USERS_AT_ONCE = 50_000
+from twinrec.errors import IgnoredItems, TwinrecError, first_complaint
 
 
 @app.command(sort_key=0)
@@ -180,52 +177,6 @@ def train(
     say(f"Saved to {folder.path}.")
 
 
-@app.command(sort_key=4)
-def recommend(
-    folder: Folder,
-    /,
-    *,
-    user: Annotated[list[str] | None, Parameter(allow_leading_hyphen=True, json_list=False)] = None,
-    all: Flag = False,
-    k: Count = 10,
-    out: Out = None,
-) -> None:
-    """List the best unseen items for users.
-
-    Args:
-        user: A user's id. May be repeated.
-        all: Every user of the model.
-    """
-    from twinrec.cli.output import emit, refuse_inputs
-    from twinrec.recommender.model import load
-
-    if bool(user) == all:
-        raise TwinrecError("give either --user ID or --all")
-    model = load(folder)
-    refuse_inputs(out, folder, model)
-    users: Any = user or model.users
-    starts = range(0, len(users), _USERS_AT_ONCE)
-    emit((model.recommend(users[at : at + _USERS_AT_ONCE], k) for at in starts), out, model)
-
-
-@app.command(sort_key=5)
-def similar(
-    folder: Folder,
-    item: Annotated[str, Parameter(allow_leading_hyphen=True, help="An item's id.")],
-    /,
-    *,
-    k: Count = 10,
-    out: Out = None,
-) -> None:
-    """List the items nearest to an item."""
-    from twinrec.cli.output import emit, refuse_inputs
-    from twinrec.recommender.model import load
-
-    model = load(folder)
-    refuse_inputs(out, folder, model)
-    emit([model.similar(item, k)], out, model)
-
-
 @app.command(sort_key=6)
 def evaluate(
     folder: Folder,
@@ -290,7 +241,10 @@ def main(arguments: list[str] | None = None) -> None:
         command, bound, _ = app.parse_args(
             arguments, print_error=False, exit_on_error=False, error_console=messages
         )
-        command(*bound.args, **bound.kwargs)
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", IgnoredItems)
+            warnings.showwarning = lambda message, *_: say(f"warning: {message}")
+            command(*bound.args, **bound.kwargs)
         sys.stdout.flush()
     except KeyboardInterrupt:
         sys.exit(130)

@@ -177,7 +177,8 @@ def reproduce(
         data: A public data set's name, or any log.
         out: The folder for the results. Studies in one folder share their runs.
         test: The test log. By default a public set's own, and else a fifth of the log.
-        protocol: best-on-test reports each run's best epoch on the test log, as papers do.
+        protocol: best-on-test is the papers' own. It reports each run's best epoch on the test
+            log, and drops the test's items that training lacks.
     """
     from twinrec.cli.output import emit
 

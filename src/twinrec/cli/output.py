@@ -9,7 +9,6 @@ from typing import Any
 import polars as pl
 
 from twinrec.cli.terminal import results, say, show_table
-from twinrec.data.catalog import title_column
 from twinrec.errors import TwinrecError
 from twinrec.recommender.export import write_csv, write_table
 from twinrec.recommender.model import Recommender
@@ -27,26 +26,20 @@ def emit(frames: Iterable[pl.DataFrame], out: Path | None, model: Recommender | 
         frames = iter(frames)
         first = next(frames)
         shown = first.head(_MOST_ROWS_SHOWN)
-        shown = _with_titles(shown, model) if model else shown
+        shown = model.with_titles(shown) if model else shown
         show_table(shown.columns, shown.rows(), results)
         if len(first) > len(shown) or next(frames, None) is not None:
             say(f"These are the first {len(shown):,} rows; --out or a pipe takes them all.")
 
 
-def refuse_inputs(out: Path | None, folder: Path, model: Recommender) -> None:
+def refuse_inputs(out: Path | None, folder: Path, inputs: Iterable[str | Path]) -> None:
     if out is None:
         return
     if out.resolve().is_relative_to(ModelFolder(folder).store.resolve()):
         raise TwinrecError(f"{out} is among the model's own files; choose another --out")
-    if out.is_file() and out.resolve() == Path(model.data["source"]).resolve():
-        raise TwinrecError(f"{out} is the log that the model was trained on; choose another --out")
+    if out.is_file() and out.resolve() in (Path(each).resolve() for each in inputs):
+        raise TwinrecError(f"{out} is the training log or an input; choose another --out")
 
 
 def emit_json(value: Any) -> None:
     print(json.dumps(value, indent=2))
-
-
-def _with_titles(lists: pl.DataFrame, model: Recommender) -> pl.DataFrame:
-    if model.catalog is None or title_column(model.catalog) is None:
-        return lists
-    return lists.insert_column(2, model.titles(lists["item_id"]))

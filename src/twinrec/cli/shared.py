@@ -22,6 +22,8 @@ Count = Annotated[int, Parameter(name="-k", help="The length of a list.")]
 Out = Annotated[Path | None, Parameter(help="Write to a .csv, .parquet, .jsonl or .xlsx file.")]
 Json = Annotated[bool, Parameter(negative=(), help="Print JSON.")]
 Flag = Annotated[bool, Parameter(negative=())]
+Id = Annotated[str, Parameter(allow_leading_hyphen=True)]
+ManyIds = Annotated[list[str] | None, Parameter(allow_leading_hyphen=True, json_list=False)]
 Repeats = Annotated[
     bool, Parameter(negative=(), help="Count an item that a user has again as a hit.")
 ]

@@ -1,8 +1,11 @@
 """Titles and other facts about items, from a file of their own."""
 
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from twinrec.data.codes import cleaned
 from twinrec.data.columns import find_column, listing, named_columns
@@ -14,11 +17,16 @@ from twinrec.data.table import Table
 from twinrec.errors import TwinrecError
 
 
-def read_catalog(source: Any, items: Ids, log_column: str, encoding: str | None) -> pl.DataFrame:
-    """Return the source's other columns, with a row for each of `items` in order.
+def read_catalog(
+    source: Any, items: Ids, log: Mapping[str, Any], encoding: str | None
+) -> tuple[pl.DataFrame, NDArray[np.bool_], pl.Series]:
+    """Return the source's other columns, which of those rows it had, and its unknown ids.
 
-    `log_column` is what the log calls its items. Of two rows for one item, the first counts.
+    There is a row for each of `items` in order, and then for each unknown id. `log` describes the
+    training log. Of two rows for one item, the first counts.
     """
+    log_column = log["columns"].get("item", "item_id")
+    encoding = encoding or log["options"].get("encoding")
     reading = Reading.of(
         {"encoding": encoding, "layout": "rows", "item_col": log_column, "user_col": "id"}
     )
@@ -26,14 +34,17 @@ def read_catalog(source: Any, items: Ids, log_column: str, encoding: str | None)
     try:
         for unopened in tables(source, reading):
             with unopened as table:
-                frames.append(_with_positions(table, items, log_column))
+                frames.append(_with_ids(table, log_column))
     except TwinrecError as error:
         raise TwinrecError(str(error).replace("--encoding", "--items-encoding")) from None
-    rows = pl.concat(frames, how="diagonal_relaxed").filter(pl.col("") >= 0)
-    if rows.is_empty():
-        raise TwinrecError(f"--items has none of the log's items, such as {items.values[0]!r}")
-    positions = pl.int_range(len(items), eager=True).to_frame("")
-    return positions.join(rows.unique("", keep="first"), "", "left", maintain_order="left").drop("")
+    rows = pl.concat(frames, how="diagonal_relaxed").filter(pl.col("") != "")
+    rows = rows.unique("", keep="first", maintain_order=True)
+    positions = items.find(rows[""])
+    others = rows[""].filter(positions < 0)
+    positions[positions < 0] = len(items) + np.arange(len(others))
+    row_of = np.full(len(items) + len(others), len(rows))
+    row_of[positions] = np.arange(len(rows))
+    return pl.concat([rows, rows.clear(1)]).drop("")[row_of], row_of < len(rows), others
 
 
 def title_column(catalog: pl.DataFrame) -> str | None:
@@ -44,18 +55,17 @@ def title_column(catalog: pl.DataFrame) -> str | None:
     return next(iter(titles + text), None)
 
 
-def _with_positions(table: Table, items: Ids, log_column: str) -> pl.DataFrame:
-    """The table under its own names, with the id replaced by its position, in the column ""."""
+def _with_ids(table: Table, log_column: str) -> pl.DataFrame:
+    """The table under its own names, with the id as text in the column ""."""
     columns = table.sample.columns
     key = _id_column(table, log_column)
     if len(columns) < 2:
         raise TwinrecError("--items needs a column besides the id")
     rows = pl.concat([table.sample.clear(), *table.batches(columns)])
     ids, places = cleaned(rows[key], table.label(key))
-    positions = items.find(ids)[places]
     facts = {table.label(column): rows[column] for column in columns if column != key}
     facts.pop("item_id", None)
-    return pl.DataFrame(facts).insert_column(0, pl.Series("", positions))
+    return pl.DataFrame(facts).insert_column(0, ids.gather(places).rename(""))
 
 
 def _id_column(table: Table, log_column: str) -> str:

@@ -8,7 +8,7 @@ from twinrec.data.events import Events
 from twinrec.data.interactions import NO_TIME, Interactions, Timeline
 from twinrec.errors import TwinrecError
 
-_LIGHTEST = 2.0**-20  # However old or small, a pair stays an edge.
+LIGHTEST = 2.0**-20  # However old or small, a pair stays an edge.
 _SMALL_TIME = 10**14  # Microseconds, in 1973.
 # Day numbers as Unix seconds would have them: millionths, for 1980 to 2100.
 _SERIALS, _SERIAL_OF_1970 = (29221 * 10**6, 73051 * 10**6), 25569 * 10**6
@@ -54,7 +54,7 @@ def distinct_pairs(events: Events) -> Interactions:
         if half_life := events.reading.half_life_seconds:
             weights *= _fade(latest, half_life)
 
-    weights = weights.clip(_LIGHTEST, out=weights)
+    weights = weights.clip(LIGHTEST, out=weights)
     matrix = sparse.csr_array((weights, items, starts.astype(np.int32)), shape)
     data = Interactions(events.user_ids, events.item_ids, matrix, timeline, events.report)
     if events.reading.half_life:

@@ -45,6 +45,7 @@ class Bench:
             self._origin = f"the test log {held.report.source}"
         if self.picks_on_test:
             held = _without_new_items(held, self.train)
+            self._origin += ", less the items that training lacks, as the papers have it"
         train = self.train
         self.test = HeldOut(held, train.user_ids, train.item_ids, train.matrix, repeats)
         self.identity = {

@@ -18,7 +18,15 @@ from twinrec.experiments.page import Page, Section, Table
 from twinrec.experiments.runner import Results, Runner, require_seeds
 from twinrec.experiments.sections import DEFAULT_METRIC, number, titled
 from twinrec.experiments.statistics import Standing
-from twinrec.experiments.variants import Variant, recipes_of, require_labels
+from twinrec.experiments.studies import LABELS
+from twinrec.experiments.variants import (
+    Settings,
+    Variant,
+    departures,
+    read_tables,
+    recipes_of,
+    require_labels,
+)
 from twinrec.experiments.writing import require_libraries, write_page
 from twinrec.recipes.recipe import Recipe
 from twinrec.recommender.export import write_table
@@ -32,7 +40,7 @@ _MOST_LINES = 8  # In one plot.
 class Comparison:
     """What `compare` and `reproduce` return."""
 
-    answer: str  # The report's first lines.
+    answer: str  # The report's first lines, and its warnings about lists.
     results: pl.DataFrame  # A row for each model and seed.
     standings: pl.DataFrame  # A row for each model, best first.
     failed: dict[str, str]  # The cause of each run that failed.
@@ -54,7 +62,7 @@ def compare(
     by: Method | None = None,
     test_size: float | None = None,
     repeats: bool = False,
-    settings: str | os.PathLike[str] | None = None,
+    settings: Settings = None,
     device: str = "auto",
     threads: int | None = None,
     progress: bool | None = None,
@@ -82,20 +90,23 @@ def compare(
     variants = _variants(models)
     if len(variants) == 1 and not lists:
         raise TwinrecError("name the models to compare, as in --models twincl,lightgcn")
-    require_labels([*(each.label for each in variants), *lists])
-    recipes = dict(
-        zip((v.label for v in variants), recipes_of(variants, settings, options), strict=True)
-    )
+    labels = [each.label for each in variants]
+    require_labels([*labels, *lists])
+    if lists and test is None:
+        raise TwinrecError(
+            "--lists needs --test, a log that the other system has not seen; see twinrec split"
+        )
+    recipes = recipes_of(variants, read_tables(settings, [*labels, *LABELS]), options)
     bench = Bench(log, test, reading, by, test_size, repeats)
-    given = {label: read_lists(source, bench) for label, source in lists.items()}
+    given = {label: read_lists(label, source, bench) for label, source in lists.items()}
     runner = Runner(bench, out, False, device, threads, progress)
 
-    results = runner.run(recipes, seeds)
+    results = runner.run(dict(zip(labels, recipes, strict=True)), seeds)
     results.runs |= {label: [runner.score(each)] for label, each in given.items()}
     order = write_results(results, metric, runner.folder)
-    page = _page(results, order, metric, seeds)
+    page = _page(results, order, metric, seeds, departures(variants, recipes))
     write_page(page, report := runner.folder / "report.html", runner.folder)
-    answer = f"{page.answer}. {page.detail}"
+    answer = " ".join([f"{page.answer}.", page.detail, *page.warnings[len(results.failed) :]])
     return Comparison(
         answer, results.frame(), standings_frame(results, order, metric), results.failed, report
     )
@@ -130,7 +141,7 @@ def _variants(models: str | Sequence[Model] | Mapping[str, Model]) -> list[Varia
     return variants if has_popular else [*variants, Variant.of("popular")]
 
 
-def _page(results: Results, order: list[Standing], metric: str, seeds: int) -> Page:
+def _page(results: Results, order: list[Standing], metric: str, seeds: int, changed: str) -> Page:
     labels, k = [each.label for each in order], metric.partition("@")[2]
     shown = labels[:_MOST_LINES]
     groups = {label: sections.mean_groups(results, label) for label in shown}
@@ -167,7 +178,7 @@ def _page(results: Results, order: list[Standing], metric: str, seeds: int) -> P
                     ),
                 ],
             ),
-            Section("Method", f"{results.bench.describe()} {repeated}"),
+            Section("Method", f"{results.bench.describe()} {repeated} {changed}"),
         ],
         sections.failures(results) + _short_lists(results, int(k)),
     )

@@ -13,10 +13,10 @@ from twinrec.experiments.sections import number, titled
 from twinrec.experiments.writing import require_libraries, write_page
 from twinrec.files import explaining_failure
 from twinrec.recommender.model import Recommender, load
+from twinrec.recommender.storage import is_report
 from twinrec.training.length import WATCHED
 from twinrec.training.summary import tested
 
-_MARK = b'<meta name="generator" content="twinrec">'
 _ITEMS_SHOWN = 10
 _METRICS = ("recall@10", "recall@20", "ndcg@10", "ndcg@20", "hit_rate@20", "coverage@20", "gini@20")
 
@@ -49,7 +49,7 @@ def report(
     path = Path(out or Path(str(model), "report.html")).expanduser()
     trained = model if isinstance(model, Recommender) else load(model)
     with explaining_failure(path):
-        if path.suffix.lower() != ".html" or (path.exists() and _MARK not in path.read_bytes()):
+        if path.suffix.lower() != ".html" or (path.exists() and not is_report(path)):
             raise TwinrecError(f"{path} must be a new .html file, or a report that twinrec wrote")
     summary = dict(trained.summary)
     if test is not None:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -24,8 +23,8 @@ from twinrec.experiments.page import Page, Plot, Section, Table
 from twinrec.experiments.runner import Runner, require_seeds
 from twinrec.experiments.sections import DEFAULT_METRIC
 from twinrec.experiments.statistics import Standing
-from twinrec.experiments.studies import STUDIES, TIMED_PAIRS
-from twinrec.experiments.variants import recipes_of
+from twinrec.experiments.studies import LABELS, STUDIES, TIMED_PAIRS
+from twinrec.experiments.variants import Settings, departures, read_tables, recipes_of
 from twinrec.experiments.writing import require_libraries, write_page
 from twinrec.files import explaining_failure, write_text
 from twinrec.recommender.export import write_table
@@ -53,7 +52,7 @@ def reproduce(
     test: Any = None,
     seeds: int = 1,
     protocol: Protocol = "honest",
-    settings: str | os.PathLike[str] | None = None,
+    settings: Settings = None,
     device: str = "auto",
     threads: int | None = None,
     progress: bool | None = None,
@@ -75,7 +74,7 @@ def reproduce(
     require_seeds(seeds)
     names, reading = _chosen(study), Reading.taken_from(options)
     variants = [variant for name in names for variant in STUDIES[name].variants]
-    recipes = iter(recipes_of(variants, settings, options))
+    recipes = iter(recipes_of(variants, read_tables(settings, LABELS), options))
     is_public = isinstance(data, str) and data in PUBLIC and test in (None, data)
     bench = Bench(data, data if is_public else test, reading, protocol=protocol)
     runner = Runner(bench, out, True, device, threads, progress)
@@ -92,13 +91,14 @@ def reproduce(
             folder.mkdir(exist_ok=True)
         order = write_results(results, DEFAULT_METRIC, folder)
         page = _page(Shown(name, results, data if is_public and not reading else None), order)
+        page.sections[-1].text += " " + departures(STUDIES[name].variants, list(labelled.values()))
         write_page(page, folder / "report.html", folder)
         write_text(folder / "page.json", _PAGE.dump_json(page).decode())
         frames.append(_of_study(name, results.frame()))
         orders.append(_of_study(name, standings_frame(results, order, DEFAULT_METRIC)))
     if not frames:
         raise TwinrecError("every run failed; {}: {}".format(*next(iter(failed.items()))))
-    report = _gather(runner.folder)
+    report = _gather(runner.folder, bench)
     answer = f"{page.answer}. {page.detail}" if len(names) == 1 else f"{len(frames)} studies ran."
     answer += bench.label and f" The figures are of the {bench.label}."
     return Comparison(
@@ -126,7 +126,9 @@ def _page(shown: Shown, order: list[Standing]) -> Page:
     recipes = [run.facts["recipe"] for runs in results.runs.values() for run in runs]
     schedules = " and ".join(dict.fromkeys(recipe["schedule"]["name"] for recipe in recipes))
     tables = [block for block in blocks if isinstance(block, Table)]
-    if len(order) > 1:
+    lead = study.title, ""
+    if study.is_of_accuracy:
+        lead = sections.verdict(order, DEFAULT_METRIC)
         tables.append(sections.standings_table(f"{shown.name}-standings", order, DEFAULT_METRIC))
     section = Section(
         study.title,
@@ -136,14 +138,14 @@ def _page(shown: Shown, order: list[Standing]) -> Page:
     )
     return Page(
         study.title,
-        *sections.verdict(order, DEFAULT_METRIC),
+        *lead,
         [section, Section("Method", results.bench.describe())],
         sections.failures(results),
         results.bench.label,
     )
 
 
-def _gather(folder: Path) -> Path:
+def _gather(folder: Path, bench: Bench) -> Path:
     """Write the report and the results of every study that the folder has."""
     with FileLock(folder / "runs" / "report.lock"):
         names = [name for name in STUDIES if (folder / name / "page.json").exists()]
@@ -155,12 +157,13 @@ def _gather(folder: Path) -> Path:
         write_table([pl.concat(frames, how="diagonal")], folder / "results.csv")
         whole = pages[0]
         if len(pages) > 1:
-            parts = [
-                replace(page.sections[0], text=f"{page.answer}. {page.sections[0].text}")
-                for page in pages
-            ]
+            parts = [page.sections[0] for page in pages]
+            for part, page in zip(parts, pages, strict=True):
+                part.text += f" Here, {page.answer}." if page.detail else ""
             warnings = list(dict.fromkeys(each for page in pages for each in page.warnings))
-            whole = replace(whole, sections=[*parts, whole.sections[-1]], warnings=warnings)
-            whole.title, whole.detail = f"{len(pages)} studies", f"{whole.title}. {whole.detail}"
+            answer = f"{len(pages)} studies of TwinCL and GCL+DCL"
+            whole = Page(
+                "twinrec reproduction", answer, bench.describe(), parts, warnings, bench.label
+            )
         write_page(whole, folder / "report.html", None)
     return folder / "report.html"

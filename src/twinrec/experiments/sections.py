@@ -56,13 +56,17 @@ def verdict(order: Sequence[Standing], metric: str) -> tuple[str, str]:
     level = [each.label for each in others if not is_clear(each)]
     lead = f"{second.gap / second.mean:.1%}" if second.mean else f"{second.gap:.4f}"
     detail = f"{best.label}'s {score}, against {second.mean:.4f} for {second.label}"
-    if not math.isnan(second.gap_margin):
+    if math.isnan(second.gap_margin):
+        detail += ", on one user."
+    else:
         detail += f": a gap of {_with_margin(second.gap, second.gap_margin)}"
-    detail += f" ({_p(second.p, 'p ', '= ')} in a paired test over users)."
+        detail += f" ({_p(second.p, 'p ', '= ')} in a paired test over users)."
     if not second.gap:
         return f"{best.label} and {second.label} are level", detail
     if not is_clear(second):
         answer = f"{best.label} is {lead} ahead of {second.label}, which may be noise"
+    elif level:
+        answer = f"{best.label} is {lead} ahead of {second.label}, but {level[0]} may be as good"
     else:
         answer = f"{best.label} is best: {lead} ahead of {second.label}, which is more than noise"
     if not is_clear(second) and second.p is not None and second.p < LEVEL:
@@ -78,24 +82,23 @@ def is_clear(standing: Standing) -> bool:
 
 
 def standings_table(name: str, order: Sequence[Standing], metric: str) -> Table:
-    best = order[0].mean
     rows = [
         [each.label, _with_margin(each.mean, each.margin)]
         + (
             ["", "", ""]
             if each.p is None
-            else [f"−{each.gap / (best or 1):.1%}", _p(each.p), "yes" if is_clear(each) else "no"]
+            else [number(each.gap), _p(each.p), "yes" if is_clear(each) else "no"]
         )
         for each in order
     ]
     return Table(
         name,
         f"{titled(metric)}, against the best model",
-        ["Model", titled(metric), "Gap", "p", "More than noise"],
+        ["Model", titled(metric), "Gap", "p", "Clear"],
         rows,
         [(0, 1)],
         "± is a 95% interval over users and seeds. p is from a paired t-test over users, "
-        "with Holm's correction for the number of comparisons.",
+        "with Holm's correction for the number of comparisons. A clear gap is more than noise.",
     )
 
 

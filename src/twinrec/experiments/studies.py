@@ -17,6 +17,10 @@ class Study:
     exhibits: tuple[Exhibit, ...]
     minutes: float  # Measured on two cores, for a log of `TIMED_PAIRS`.
 
+    @property
+    def is_of_accuracy(self) -> bool:
+        return self.exhibits[0] in (_AT_20, _AT_EACH)
+
 
 TIMED_PAIRS = 1_237_259
 
@@ -33,6 +37,7 @@ def _swept(
 
 _BASELINES = _presets("mf lightgcn buir directau ncl sgl simgcl twincl")
 _AT_20 = beside_published()
+_AT_EACH = beside_published(*(f"{name}@{k}" for name in ("recall", "ndcg") for k in (10, 20, 50)))
 _SINGLE, _SINGLE_PLUS = "lightgcn-single", "lightgcn-single++"
 _AT_GCL_SIZES = {
     "mf": Variant("mf-128", "mf", defaults={"dim": 128}),
@@ -49,7 +54,7 @@ STUDIES = {
         "TwinCL, table 2: overall accuracy",
         "TwinCL is best on every metric, and DirectAU and the contrastive models beat LightGCN.",
         _BASELINES,
-        (beside_published(*(f"{name}@{k}" for name in ("recall", "ndcg") for k in (10, 20, 50))),),
+        (_AT_EACH,),
         0,
     ),
     "twincl-table3": Study(
@@ -170,3 +175,4 @@ STUDIES = {
         0,
     ),
 }
+LABELS = [variant.label for study in STUDIES.values() for variant in study.variants]

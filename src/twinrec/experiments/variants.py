@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -11,8 +11,12 @@ from typing import Any
 from twinrec.errors import TwinrecError
 from twinrec.nn import Contrast
 from twinrec.recipes.config import flatten, read_toml, resolve
+from twinrec.recipes.presets import PRESETS
 from twinrec.recipes.recipe import Recipe
-from twinrec.recipes.settings import UnknownSetting, find_setting, with_settings
+from twinrec.recipes.schedules import FAST
+from twinrec.recipes.settings import UnknownSetting, find_setting, settings, with_settings
+
+Settings = str | os.PathLike[str] | Mapping[str, Any] | None
 
 # A label names a folder, and fills a spreadsheet's cell.
 _LABEL = re.compile(r"[^\W_][\w.+=-]{0,79}")
@@ -44,16 +48,25 @@ def require_labels(labels: Sequence[str]) -> None:
             raise TwinrecError(f"two models are called {label}; give each its own name")
 
 
+def read_tables(given: Settings, labels: Iterable[str]) -> dict[str, Any]:
+    """A table's name is a model's, a label or a pattern. `labels` may be of runs not asked for."""
+    tables = read_toml(Path(given)) if isinstance(given, str | os.PathLike) else dict(given or {})
+    known = [*PRESETS, *labels]
+    for key, table in tables.items():
+        if not isinstance(table, dict):
+            raise TwinrecError(f'--settings has {key} for no model; put it under [NAME] or ["*"]')
+        if not any(fnmatchcase(name, key) for name in known):
+            raise TwinrecError(f"--settings has a table [{key}], and no model has that name")
+    return tables
+
+
 def recipes_of(
-    variants: Sequence[Variant], file: str | os.PathLike[str] | None, changes: Mapping[str, Any]
+    variants: Sequence[Variant], tables: Mapping[str, Any], changes: Mapping[str, Any]
 ) -> list[Recipe]:
-    """From weak to strong: the file's tables, a variant's defaults, `changes`, what it fixes.
+    """From weak to strong: the tables, a variant's defaults, `changes`, and what a variant fixes.
 
     One of `changes` goes to each model that has that setting, and some model must.
     """
-    tables = {} if file is None else read_toml(Path(file))
-    if loose := [key for key, table in tables.items() if not isinstance(table, dict)]:
-        raise TwinrecError(f'{file} sets {loose[0]} for no model; put it under [NAME] or ["*"]')
     recipes: list[Recipe] = []
     unused = dict.fromkeys(changes.keys() - {"schedule"}, "there are no models")
     for variant in variants:
@@ -63,12 +76,14 @@ def recipes_of(
         schedules = [layer.pop("schedule") for layer in layers if "schedule" in layer]
         recipe = _base(variant, {"schedule": schedules[-1]} if schedules else {})
         if variant.contrast_of:
-            donor = recipes_of([Variant.of(variant.contrast_of)], file, {})[0]
+            donor = recipes_of([Variant.of(variant.contrast_of)], tables, {})[0]
             added = (each for each in donor.objectives if isinstance(each, Contrast))
             recipe = replace(recipe, objectives=(*recipe.objectives, *added))
         for key in list(shared):
             try:
-                find_setting(recipe, key)
+                setting = find_setting(recipe, key)
+                if setting.route == ("encoder", "layers") and not setting.value:
+                    raise UnknownSetting(f"{recipe.name} has no layers")  # Or it would not be mf.
                 unused.pop(key, None)
             except UnknownSetting as error:
                 del shared[key]
@@ -80,6 +95,30 @@ def recipes_of(
     if unused:
         raise TwinrecError(next(iter(unused.values())))
     return recipes
+
+
+def departures(variants: Sequence[Variant], recipes: Sequence[Recipe]) -> str:
+    """In words, the settings that are not each model's own."""
+    lines = []
+    for variant, recipe in zip(variants, recipes, strict=True):
+        own = {
+            each.key: each.value
+            for each in settings(
+                _base(
+                    variant,
+                    {} if isinstance(variant.model, Recipe) else {"schedule": recipe.schedule.name},
+                )
+            )
+        }
+        changed = [
+            f"{each.key} = {each.value}"
+            for each in settings(recipe)
+            if own.get(each.key, each.value) != each.value
+        ]
+        changed += [f"the {recipe.schedule.name} schedule"] * (recipe.schedule.name != FAST.name)
+        if changed and (recipe.encoder or variant.model != "popular"):
+            lines.append(f"{variant.label} has {', '.join(changed)}.")
+    return " ".join(lines)
 
 
 def _base(variant: Variant, schedule: dict[str, str]) -> Recipe:

@@ -90,6 +90,14 @@ class LightGCN(Layered):
     def layer(self, network: Network, graph: Graph, vectors: Tensor, number: int) -> Tensor:
         return graph.propagate(vectors)
 
+    def messages(self, network: Network) -> Tensor | None:
+        if not self.layers or not _is_unchanged(self, LightGCN):
+            return None
+        first = self.first_layer % (self.layers + 1)
+        below = max(first - 1, 0)
+        share = (self.layers - below) / (self.layers + 1 - first)
+        return network.graph.propagate(network.table, below, self.layers - 1) * share
+
 
 class LRGCCF(Layered):
     """E ← (E + A E) W, with the layers side by side (GCL+DCL, eq. 5)."""
@@ -106,6 +114,15 @@ class LRGCCF(Layered):
     def layer(self, network: Network, graph: Graph, vectors: Tensor, number: int) -> Tensor:
         vectors = vectors + graph.propagate(vectors)
         return network.linear(f"layer{number}.w", vectors) if self.transform else vectors
+
+    def messages(self, network: Network) -> Tensor | None:
+        if not self.layers or not _is_unchanged(self, LRGCCF):
+            return None
+        sums = [torch.zeros_like(network.table)]
+        for number in range(1, self.layers + 1):
+            total = sums[-1] + self.at_layer(network, number - 1)
+            sums.append(network.linear(f"layer{number}.w", total) if self.transform else total)
+        return torch.cat(sums, dim=1)
 
 
 class GCN(Layered):
@@ -175,3 +192,9 @@ class DMF(Encoder):
             hidden = hidden * graph.degrees.clamp_min(1e-12).rsqrt().to(hidden.dtype)
         towers = zip(("users", "items"), graph.sides(hidden), strict=True)
         return torch.cat([network.linear(*tower, dim, bias=True) for tower in towers])
+
+
+def _is_unchanged(encoder: Layered, kind: type[Layered]) -> bool:
+    """A subclass with a formula of its own cannot inherit the messages."""
+    names = "__call__", "layer", "at_layer", "side_by_side"
+    return all(getattr(type(encoder), name) is getattr(kind, name) for name in names)

@@ -32,6 +32,13 @@ class Encoder(Part):
     def __call__(self, network: "Network") -> Tensor:
         raise NotImplementedError
 
+    def messages(self, network: "Network") -> Tensor | None:
+        """S, if the output is A·S plus a linear function of each node's own row.
+
+        With it, a stranger's vector and an explanation are exact, and without it they are a fit.
+        """
+        return None
+
 
 class View(Part):
     """One way for a step to see every node. Equal views are computed once a step."""

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from twinrec.ranking.topk import Lists
+from twinrec.ranking.topk import Lists, places_in_runs
 
 CUTOFFS = (10, 20, 50)
 
@@ -14,7 +14,7 @@ def per_user_metrics(
     """`hits` marks the lists' relevant entries, and `relevant` counts each row's relevant items."""
     hits = hits & (lists.ranks <= k)
     rows, ranks = lists.rows[hits], lists.ranks[hits]
-    hits_so_far = np.arange(1, len(rows) + 1) - rows.searchsorted(rows)
+    hits_so_far = places_in_runs(rows)
 
     def total(values: NDArray[np.floating]) -> NDArray[np.float64]:
         return np.bincount(rows, values, len(relevant)).astype(np.float64)

@@ -35,6 +35,34 @@ class Lists(NamedTuple):
     items: Positions
     scores: Scores
 
+    def select(self, entries: NDArray[np.bool_] | Positions) -> "Lists":
+        return Lists(
+            self.rows[entries], self.ranks[entries], self.items[entries], self.scores[entries]
+        )
+
+    def of_rows(self, rows: Positions) -> "Lists":
+        """These lists, which were ranked for `rows` of a larger call, in that call's numbers."""
+        return self._replace(rows=rows[self.rows])
+
+
+def joined(parts: list[Lists]) -> Lists:
+    """Lists of distinct rows, as one."""
+    if len(parts) == 1:
+        return parts[0]
+    whole = Lists(*map(np.concatenate, zip(*parts, strict=True)))
+    return whole.select(whole.rows.argsort(kind="stable"))
+
+
+def places_in_runs(ordered: Positions) -> Positions:
+    """Each entry's place, from 1, among those that equal it."""
+    return np.arange(1, len(ordered) + 1) - ordered.searchsorted(ordered)
+
+
+def require_length(k: int) -> int:
+    if not isinstance(k, int | np.integer) or k < 1:
+        raise TwinrecError(f"k must be a whole number of 1 or more, not {k!r}")
+    return int(k)
+
 
 def top_k(
     score: Callable[[Positions, Scores], object], queries: Positions, n_items: int, k: int
@@ -44,9 +72,7 @@ def top_k(
     `score(queries, out)` fills `out`, of shape (queries, items). An item that it gives `EXCLUDED`
     is never listed, so a list may be short.
     """
-    if not isinstance(k, int | np.integer) or k < 1:
-        raise TwinrecError(f"k must be a whole number of 1 or more, not {k!r}")
-    k = min(k, n_items)
+    k = min(require_length(k), n_items)
     slices = math.isqrt(n_items // k)
     columns = -(-n_items // slices)
     size = min(max(_SCORES_PER_BLOCK // n_items // 16 * 16, 16), 1024)
@@ -109,7 +135,7 @@ def _select(grid: Scores, k: int, first_row: int) -> Lists:
     # A row's items are already in order, and the sort is stable.
     order = np.lexsort((-scores, rows))
     rows = rows[order]
-    ranks = np.arange(1, len(rows) + 1) - rows.searchsorted(rows)
+    ranks = places_in_runs(rows)
     keep = ranks <= k
     order = order[keep]
     return Lists(rows[keep] + first_row, ranks[keep], items[order], scores[order])

@@ -2,6 +2,8 @@
 
 import importlib
 import importlib.util
+import json
+import re
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -11,6 +13,8 @@ from twinrec import nn
 from twinrec.errors import TwinrecError
 from twinrec.nn.parts import Part
 from twinrec.recipes import closed_form
+from twinrec.recipes.recipe import Recipe
+from twinrec.recipes.schedules import Schedule
 
 
 def build(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -48,6 +52,17 @@ def build(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
             raise TwinrecError(f"{name}: {error}") from None
 
     return {name: convert(value) for name, value in fields.items()}
+
+
+def rebuild(described: dict[str, Any]) -> Recipe:
+    """A manifest's recipe. A part of the user's own is refused: a manifest must run no code."""
+    if own := re.search(r'"type": "[^"]*:(\w+)"', json.dumps(described)):
+        raise TwinrecError(
+            f"the model has a part of your own, {own[1]}; give its recipe as --config"
+        )
+    values = {key: value for key, value in described.items() if key not in ("type", "schedule")}
+    schedule = {key: value for key, value in described["schedule"].items() if key != "type"}
+    return Recipe(schedule=Schedule(**schedule), **build(values, Path()))
 
 
 def _is_part(value: Any) -> bool:

@@ -170,4 +170,5 @@ def preset_settings(name: str) -> list[dict[str, Any]]:
     return [
         {"name": fast.key, "fast": fast.value, "paper": paper.value, "meaning": fast.meaning}
         for fast, paper in both
+        if PRESETS[name].published.encoder or fast.route[0] not in ("schedule", "epochs")
     ]

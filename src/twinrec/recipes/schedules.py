@@ -44,11 +44,9 @@ class Schedule(Part):
         default=None, ge=1, description="Pairs that earn a step, so that a small log takes fewer."
     )
     patience: int = Field(
-        default=1000, ge=1, description="Steps with no gain that end the search for a length."
-    )
-    # A rate that falls to zero covers the same ground in twice the time.
-    stretch: int = Field(
-        default=2, ge=1, description="With decay, the final run over the search's best length."
+        default=1000,
+        ge=1,
+        description="Idle steps that end the search for a length. With decay, 4× end it anyway.",
     )
 
     @property

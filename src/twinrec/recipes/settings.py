@@ -59,7 +59,9 @@ def describe(part: Any) -> Any:
     """A recipe or part as plain data, for the manifest."""
     if isinstance(part, Part):
         values = {name: describe(getattr(part, name)) for name in part.__pydantic_fields__}
-        return {"type": type(part).__name__, **values}
+        home = type(part).__module__
+        prefix = "" if home.startswith("twinrec.") else f"{home}:"
+        return {"type": prefix + type(part).__name__, **values}
     return [describe(each) for each in part] if isinstance(part, tuple) else part
 
 

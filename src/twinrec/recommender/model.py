@@ -1,82 +1,185 @@
 """`Recommender`: a trained model, with raw ids at every edge."""
 
 import os
+import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import polars as pl
-from scipy import sparse
 
 from twinrec.data.catalog import title_column
 from twinrec.data.ids import Ids, as_list
 from twinrec.data.reading import read_test
-from twinrec.errors import TwinrecError
+from twinrec.errors import IgnoredItems, TwinrecError, Unknown
 from twinrec.ranking.metrics import CUTOFFS
-from twinrec.ranking.topk import EXCLUDED, Lists, Positions, Scores, top_k
+from twinrec.ranking.topk import Lists, Positions, require_length
+from twinrec.recommender.asking import Asked, ask
+from twinrec.recommender.contents import Contents
 from twinrec.recommender.evaluation import HeldOut
-from twinrec.recommender.ranker import Ranker
-from twinrec.recommender.scorers import SCORERS, Vectors
-from twinrec.recommender.storage import ModelFolder
+from twinrec.recommender.explaining import contributions
+from twinrec.recommender.export import write_vectors
+from twinrec.recommender.filters import Cap, matching
+from twinrec.recommender.growing import extended
+from twinrec.recommender.index import Index
+from twinrec.recommender.people import STRANGER
+from twinrec.recommender.ranker import Mask, nearest
+from twinrec.recommender.scorers import Vectors
+
+
+class Answer(NamedTuple):
+    """Lists before they are a frame."""
+
+    asked: Asked
+    lists: Lists
+    ignored: int  # Unknown items among the histories and the candidates.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Recommender:
+class Recommender(Contents):
     """What `fit` and `load` return. It never changes, so threads may share one."""
-
-    user_ids: Ids
-    item_ids: Ids
-    ranker: Ranker
-    recipe: dict[str, Any]  # Every setting that it was trained with.
-    data: dict[str, Any]  # Its log: counts, fingerprint, and how it was read.
-    summary: dict[str, Any]  # Epochs, time, and metrics beside those of `popular`.
-    catalog: pl.DataFrame | None = None  # The columns of `--items`, a row for each item.
 
     def __repr__(self) -> str:
         sizes = f"{len(self.user_ids):,} users, {len(self.item_ids):,} items"
         return f"Recommender({self.recipe['name']}, {sizes})"
 
-    @property
-    def users(self) -> pl.Series:
-        return self.user_ids.values.rename("user_id")
+    def recommend(
+        self, users: Any = None, k: int | None = None, *, details: bool = False, **options: Any
+    ) -> pl.DataFrame:
+        """The k best items, by default 10, for each user: user_id, item_id, rank, score.
 
-    @property
-    def items(self) -> pl.Series:
-        return self.item_ids.values.rename("item_id")
+        Args:
+            users: One id or many. An unknown user with no history gets the popular items.
+            details: Add `source` and `ignored`, each user's count of unknown items. Without it,
+                `source` is there only if some row may not be from the model.
+            history: One person's items; or a frame, a `Path` or a dict with many people's. A known
+                user's are added to their stored ones.
+            allow, deny: Items that a list is limited to, and items that it never has.
+            where: Conditions on item columns, as in "price<20" or {"category": "books"}.
+            cap: The most items with one value of a column, as in {"category": 2}.
+            keep_seen: Keep the items of the history.
+            candidates: Rank these items, seen or not. By default k is all of them.
+            approximate: Use the model's index.
+        """
+        asked, lists, ignored = answer = self.answer(users, k, **options)
+        if ignored and not details:
+            warnings.warn(IgnoredItems(ignored), stacklevel=2)
+        frame = self._frame(self._ids_of(asked, lists.rows), "item_id", lists)
+        if details or self.placed is not None or asked.people.is_blank.any():
+            frame = frame.with_columns(source=pl.Series(self.sources(answer), dtype=pl.String))
+        if details:
+            counts = np.zeros(len(asked.ids), np.int64) if asked.ignored is None else asked.ignored
+            frame = frame.with_columns(ignored=counts[lists.rows])
+        return frame
 
-    def recommend(self, users: Any, k: int = 10) -> pl.DataFrame:
-        """The k best unseen items for one user or each of many: user_id, item_id, rank, score."""
-        positions = _require(self.user_ids, users, "user")
-        return self._frame("user_id", self.user_ids, positions, self.ranker.rank(positions, k))
+    def answer(
+        self,
+        users: Any = None,
+        k: int | None = None,
+        *,
+        history: Any = None,
+        allow: Any = None,
+        deny: Any = None,
+        where: Any = None,
+        cap: Any = None,
+        keep_seen: bool = False,
+        candidates: Any = None,
+        approximate: bool = False,
+    ) -> Answer:
+        """`recommend`, in matrix positions."""
+        asked = self._ask(users, history)
+        ignored = 0 if asked.ignored is None else int(asked.ignored.sum())
+        masks = [] if deny is None else [self._mask(deny)]
+        if candidates is not None:
+            candidates, keep_seen, approximate = as_list(candidates), True, False
+            k = max(len(candidates), 1) if k is None else k
+            ignored += int((self.item_ids.find(candidates) < 0).sum())
+        masks += [~self._mask(only) for only in (allow, candidates) if only is not None]
+        if where is not None and len(where):
+            masks.append(~matching(self.catalog, where))
+        denied = np.logical_or.reduce(masks) if masks else None
+        rank: Any = self.ranker.rank
+        if approximate:
+            if self.index is None:
+                raise TwinrecError("the model has no index; build one with twinrec index DIR")
+            rank = partial(self.index.rank, self.ranker, self._vectors("an index"))
+        k = require_length(10 if k is None else k)
+        if cap is None:
+            return Answer(asked, rank(asked.people, k, keep_seen, denied), ignored)
+
+        def deep(rows: Positions, depth: int) -> Any:
+            return rank(asked.people.take(rows), depth, keep_seen, denied)
+
+        return Answer(
+            asked, Cap.of(self.catalog, cap).lists(deep, len(asked.ids), k, denied), ignored
+        )
+
+    def sources(self, answer: Answer) -> list[str]:
+        """For each entry: "model", "popular", or "columns" for an item placed by those alone."""
+        kinds = answer.asked.people.is_blank[answer.lists.rows].astype(np.intp)
+        if self.placed is not None:
+            kinds[(kinds == 0) & self.placed[answer.lists.items]] = 2
+        return [("model", "popular", "columns")[kind] for kind in kinds.tolist()]
+
+    def explain(self, user: Any = None, item: Any = None, *, history: Any = None) -> pl.DataFrame:
+        """An item's score in parts that add up to it, largest first: item_id, kind, contribution.
+
+        A part of kind "history" is that of one item of the history. Any other has no item.
+        """
+        if item is None:
+            raise TwinrecError("give the item to explain")
+        asked, items = self._ask(user, history), self.item_ids.require(item, "item")
+        if len(asked.ids) != 1 or len(items) != 1:
+            raise TwinrecError("explain takes one user and one item")
+        if asked.ignored is not None and asked.ignored[0]:
+            warnings.warn(IgnoredItems(int(asked.ignored[0])), stacklevel=2)
+        return contributions(self.ranker, asked.people, int(items[0]), self.items)
 
     def similar(self, items: Any, k: int = 10) -> pl.DataFrame:
         """The k nearest by cosine to one item or each of many: similar_to, item_id, rank, score."""
-        vectors = next((each for each in self.ranker.scorers if isinstance(each, Vectors)), None)
-        if vectors is None:
-            raise TwinrecError(
-                f"{self.recipe['name']} has no item vectors to compare; train twincl for that"
-            )
+        vectors, asked = self._vectors("similar"), self.item_ids.require(items, "item")
+        lists = nearest(vectors.unit_items, asked, k)
+        return self._frame(self.item_ids.take(asked[lists.rows], "similar_to"), "item_id", lists)
 
-        def cosines(queries: Positions, out: Scores) -> None:
-            vectors.item_cosines(queries, out)
-            out[np.arange(len(queries)), queries] = EXCLUDED
+    def similar_users(self, users: Any, k: int = 10) -> pl.DataFrame:
+        """The same for users: similar_to, user_id, rank, score."""
+        vectors, asked = self._vectors("similar"), self.user_ids.require(users, "user")
+        lists = nearest(vectors.unit_users, asked, k)
+        return self._frame(self.user_ids.take(asked[lists.rows], "similar_to"), "user_id", lists)
 
-        positions = _require(self.item_ids, items, "item")
-        lists = top_k(cosines, positions, len(self.item_ids), k)
-        return self._frame("similar_to", self.item_ids, positions, lists)
+    def audience(self, items: Any, k: int = 10, *, keep_seen: bool = False) -> pl.DataFrame:
+        """The k best users for an item who have not had it: item_id, user_id, rank, score."""
+        asked = self.item_ids.require(items, "item")
+        lists = self.ranker.rank_users(asked, k, keep_seen)
+        return self._frame(self.item_ids.take(asked[lists.rows], "item_id"), "user_id", lists)
 
     def seen(self, user: Any) -> pl.Series:
         """The items that a user had in training."""
-        return self.items.gather(self.ranker.history[_require(self.user_ids, user, "user")].indices)
+        return self.items.gather(self.ranker.history[self.user_ids.require(user, "user")].indices)
 
     def titles(self, items: Any) -> pl.Series:
         """Each item's title from `--items`, or its id if it has none."""
-        positions = _require(self.item_ids, items, "item")
-        ids = self.item_ids.take(positions, "title").cast(pl.String)
-        if self.catalog is None or (column := title_column(self.catalog)) is None:
-            return ids
-        return self.catalog[column].gather(positions).fill_null(ids).rename("title")
+        return self._titles.gather(self.item_ids.require(items, "item"))
+
+    def with_titles(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """The frame with a title after its `item_id`, if the model has titles."""
+        if "item_id" not in frame or self.catalog is None or title_column(self.catalog) is None:
+            return frame
+        places = pl.Series(self.item_ids.find(frame["item_id"])).set(
+            frame["item_id"].is_null(), None
+        )
+        return frame.clone().insert_column(
+            frame.columns.index("item_id") + 1, self._titles.gather(places)
+        )
+
+    def search(self, text: str, k: int = 10) -> pl.DataFrame:
+        """The k most popular items whose id or title holds the text: item_id, title."""
+        holds = self._searched.str.contains(text.lower(), literal=True).to_numpy()
+        found = self.ranker.rank(np.array([STRANGER]), k, denied=~holds).items
+        return pl.DataFrame([self.items.gather(found), self._titles.gather(found)])
 
     def evaluate(
         self, log: Any, k: int | Sequence[int] = CUTOFFS, *, repeats: bool = False, **options: Any
@@ -93,56 +196,87 @@ class Recommender:
         test = read_test(log, self.data, **options)
         return HeldOut(test, self.user_ids, self.item_ids, self.ranker.history, repeats)
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write a model folder. If this fails or is killed, a model that was there stays whole."""
-        history = self.ranker.history
-        parts: dict[str, Any] = {
-            "users": self.users.to_frame(),
-            "items": self.items.to_frame(),
-            "history.starts": history.indptr,
-            "history.items": history.indices,
-            "history.weights": history.data,
-        }
-        if self.catalog is not None:
-            parts["catalog"] = self.catalog
-        for number, scorer in enumerate(self.ranker.scorers):
-            parts |= {f"scorer{number}.{f.name}": getattr(scorer, f.name) for f in fields(scorer)}
-        scorers = [type(scorer).__name__ for scorer in self.ranker.scorers]
-        facts = {"recipe": self.recipe, "data": self.data, "summary": self.summary}
-        ModelFolder(folder).write(facts | {"scorers": scorers}, parts)
+    def extend(
+        self,
+        log: Any = None,
+        *,
+        items: Any = None,
+        items_encoding: str | None = None,
+        forget_users: Any = (),
+        **options: Any,
+    ) -> Self:
+        """A model with new events, users and items placed at once. `twinrec.update` also trains.
 
-    def _frame(self, name: str, ids: Ids, queries: Positions, lists: Lists) -> pl.DataFrame:
+        Args:
+            log: The new events, read as the training log was unless `options` say otherwise.
+            items: Item columns. An item with no events is placed among those that share them.
+            forget_users: Users to remove, with their history and vector.
+        """
+        return extended(self, log, items, items_encoding, as_list(forget_users), options)
+
+    def with_index(self, recall: float = 0.97) -> Self:
+        """A model that can `recommend(approximate=True)`. Its `index.recall` is as measured."""
+        return replace(self, index=Index.build(self.ranker, self._vectors("an index"), recall))
+
+    def vectors(self, side: Literal["users", "items"]) -> pl.DataFrame:
+        """Each id with its `vector`. A user's score for an item is the dot product of theirs."""
+        if side not in ("users", "items"):
+            raise TwinrecError(f"the side is users or items, not {side!r}")
+        rows = getattr(self._vectors("export"), side)
+        return pl.DataFrame([getattr(self, side), pl.Series("vector", rows)])
+
+    def export(
+        self, folder: str | os.PathLike[str], format: Literal["parquet", "npy"] = "parquet"
+    ) -> list[Path]:
+        """Write the users' and the items' vectors with their ids, and return the files."""
+        return write_vectors([self.vectors("users"), self.vectors("items")], folder, format)
+
+    def _ask(self, users: Any, history: Any) -> Asked:
+        return ask(users, history, self.user_ids, self.item_ids, self.ranker.history, self.data)
+
+    def _mask(self, items: Any) -> Mask:
+        mask = np.zeros(len(self.item_ids) + 1, bool)  # An unknown item marks the spare.
+        mask[self.item_ids.find(items)] = True
+        return mask[:-1]
+
+    def _vectors(self, purpose: str) -> Vectors:
+        for scorer in self.ranker.scorers:
+            if isinstance(scorer, Vectors):
+                return scorer
+        raise Unknown(f"{self.recipe['name']} has no vectors for {purpose}; train twincl for that")
+
+    def _ids_of(self, asked: Asked, rows: Positions) -> pl.Series:
+        users = asked.people.users
+        if STRANGER not in users:
+            return self.user_ids.take(users[rows], "user_id")
+        if asked.ids == [None]:
+            return pl.Series("user_id", [None] * len(rows), self.user_ids.values.dtype)
+        text = pl.Series(
+            [None if each is None else str(each) for each in asked.ids], dtype=pl.String
+        )
+        return Ids(text).as_type(self.user_ids.values.dtype).values.gather(rows).rename("user_id")
+
+    def _frame(self, first: pl.Series, name: str, lists: Lists) -> pl.DataFrame:
+        ids = self.item_ids if name == "item_id" else self.user_ids
         others = [
-            self.item_ids.take(lists.items, "item_id"),
+            ids.take(lists.items, name),
             pl.Series("rank", lists.ranks),
             pl.Series("score", lists.scores),
         ]
-        return ids.take(queries[lists.rows], name).to_frame().hstack(others, in_place=True)
+        return first.to_frame().hstack(others, in_place=True)
+
+    @cached_property
+    def _titles(self) -> pl.Series:
+        ids = self.items.cast(pl.String).rename("title")
+        if self.catalog is None or (column := title_column(self.catalog)) is None:
+            return ids
+        return self.catalog[column].replace("", None).fill_null(ids).rename("title")
+
+    @cached_property
+    def _searched(self) -> pl.Series:
+        return (self.items.cast(pl.String) + "\n" + self._titles).str.to_lowercase()
 
 
 def load(folder: str | os.PathLike[str]) -> Recommender:
     """Open a saved model. Its arrays are memory-mapped, and none of it is run as code."""
-    facts, parts = ModelFolder(folder).read()
-    users, items = Ids(parts["users"].to_series()), Ids(parts["items"].to_series())
-    cells = parts["history.weights"], parts["history.items"], parts["history.starts"]
-    scorers = tuple(
-        SCORERS[kind](*(parts[f"scorer{number}.{f.name}"] for f in fields(SCORERS[kind])))
-        for number, kind in enumerate(facts["scorers"])
-    )
-    ranker = Ranker(sparse.csr_array(cells, (len(users), len(items))), scorers)
-    return Recommender(
-        users, items, ranker, facts["recipe"], facts["data"], facts["summary"], parts.get("catalog")
-    )
-
-
-def _require(ids: Ids, asked: Any, kind: str) -> Positions:
-    asked = as_list(asked)
-    positions = ids.find(asked)
-    if -1 in positions.tolist():
-        unknown = np.flatnonzero(positions < 0)
-        others = f" and {len(unknown) - 1:,} more" if len(unknown) > 1 else ""
-        raise TwinrecError(
-            f"the model has no {kind} {str(asked[unknown[0]])!r}{others}; "
-            f"its {kind} ids look like {str(ids.values[0])!r}"
-        )
-    return positions
+    return Recommender.read(folder)

@@ -5,7 +5,8 @@ import io
 import json
 import os
 import re
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -72,16 +73,33 @@ class ModelFolder:
             with replacing(self.manifest, self.store) as stream:
                 stream.write(json.dumps(manifest, indent=1).encode())
 
-    def read(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Return the facts and the parts, checked against their digests."""
+    def parts(self) -> list[Path]:
+        return sorted(path for path in self.store.glob("*") if _PART_FILE.fullmatch(path.name))
+
+    def remove_traces(self) -> None:
+        """Remove the other files of ours that may hold a user: a checkpoint, and a report."""
+        with self.writing():
+            self.checkpoint.unlink(missing_ok=True)
+            for page in filter(is_report, self.path.glob("*.html")):
+                page.unlink()
+
+    def read(self, copies: Path | None = None) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Return the facts and the parts, checked against their digests.
+
+        With `copies`, map the files from that folder, and leave only this model's there. Writing
+        over a mapped file, as `cp` does, would crash the process.
+        """
         manifest = self._read_manifest()
         try:
             files = manifest["files"]
-            return manifest, {name: self._read_part(**entry) for name, entry in files.items()}
+            parts = {name: self._read_part(copies, **entry) for name, entry in files.items()}
         except OSError as error:
             if self._read_manifest() != manifest:  # A save has replaced the model meanwhile.
-                return self.read()
+                return self.read(copies)
             raise self._damaged(f"{error.filename}: {error.strerror}") from None
+        if copies:
+            _remove(set(copies.iterdir()) - {copies / entry["file"] for entry in files.values()})
+        return manifest, parts
 
     def _write_part(self, name: str, part: Any) -> dict[str, str]:
         chunks: list[Any] = [head := io.BytesIO()]
@@ -104,13 +122,17 @@ class ModelFolder:
             stream.writelines(chunks)
         return {"file": file, "sha256": digest.hexdigest()}
 
-    def _read_part(self, file: str, sha256: str) -> Any:
+    def _read_part(self, copies: Path | None, file: str, sha256: str) -> Any:
         if not _PART_FILE.fullmatch(file):
             raise self._damaged(f"its manifest names {file!r}")
-        path = self.store / file
+        path = (copies or self.store) / file
+        if copies and not path.exists():
+            shutil.copyfile(self.store / file, path)
         with path.open("rb") as stream:
-            if hashlib.file_digest(stream, "sha256").hexdigest() != sha256:
-                raise self._damaged(f"{file} is truncated or altered")
+            is_whole = hashlib.file_digest(stream, "sha256").hexdigest() == sha256
+        if not is_whole:
+            _remove([path] if copies else [])
+            raise self._damaged(f"{file} is truncated or altered")
         if path.suffix == ".parquet":
             return pl.read_parquet(path.read_bytes())
         return np.asarray(np.load(path, mmap_mode="r"))
@@ -143,16 +165,23 @@ class ModelFolder:
         # With a manifest that cannot be read, any part may belong to it.
         with suppress(TwinrecError):
             files = self._read_manifest()["files"] if self.manifest.exists() else {}
-            parts = {path for path in self.store.iterdir() if _PART_FILE.fullmatch(path.name)}
-            stale |= parts - {self.store / entry["file"] for entry in files.values()}
-        for path in stale:
-            with suppress(OSError):  # Windows keeps a mapped file; the next save removes it.
-                path.unlink()
+            stale |= set(self.parts()) - {self.store / entry["file"] for entry in files.values()}
+        _remove(stale)
 
     def _damaged(self, cause: str) -> TwinrecError:
         return TwinrecError(
             f"the model at {self.path} is damaged ({cause}); restore a copy or train it again"
         )
+
+
+def is_report(path: Path) -> bool:
+    return b'<meta name="generator" content="twinrec">' in path.read_bytes()
+
+
+def _remove(paths: Iterable[Path]) -> None:
+    for path in paths:
+        with suppress(OSError):  # Windows keeps a mapped file; the next sweep removes it.
+            path.unlink()
 
 
 def _manifest_digest(manifest: dict[str, Any]) -> str:

@@ -79,9 +79,10 @@ def fit(
     if test is not None:
         held_out = HeldOut(read_test(test, facts), data.user_ids, data.item_ids, data.matrix)
     if items is not None:
-        item_column = data.report.columns.get("item", "item_id")
-        encoding = items_encoding or data.report.options.get("encoding")
-        catalog = read_catalog(items, data.item_ids, item_column, encoding)
+        catalog, has_row, _ = read_catalog(items, data.item_ids, facts, items_encoding)
+        catalog, example = catalog[: len(data.item_ids)], data.item_ids.values[0]
+        if not has_row[: len(catalog)].any():
+            raise TwinrecError(f"--items has none of the log's items, such as {example!r}")
     if recipe.encoder:
         require_memory(recipe, data.matrix, hardware.device)
 
@@ -92,7 +93,8 @@ def fit(
     run = Run(recipe, hardware, checkpoints, bar)
     with hardware.in_use(threads):
         with checkpoints.catching_signals(), bar.showing():
-            ranker = Ranker(data.matrix, run.train(data, watch))
+            scorers = run.train(data, watch)
+        ranker = Ranker(data.matrix, tuple(scorer.completed(data.matrix) for scorer in scorers))
         summary = {
             "epochs": run.epochs,
             "seconds": round(time.monotonic() - started, 2),
@@ -102,7 +104,7 @@ def fit(
             **beside_popular(ranker, held_out),
         }
     trained = Recommender(
-        data.user_ids, data.item_ids, ranker, describe(recipe), facts, summary, catalog
+        data.user_ids, data.item_ids, ranker, describe(recipe), facts, summary, catalog, run.learnt
     )
     if folder:
         trained.save(folder.path)

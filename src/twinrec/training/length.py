@@ -1,6 +1,7 @@
 """Choosing how long to train, on a validation part of the log."""
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from twinrec.recommender.scorers import Scorer
 WATCHED = "ndcg@20"
 _MOST_USERS = 5000  # A fixed sample, so that a check costs little beside an epoch.
 _FEW_USERS = 20
+_MOST_PATIENCES = 4
 _GAIN = 1.005  # A check that is not this much better than the best counts as level.
 _SPACING = 1.25  # Checks thin out, so that their cost follows the logarithm of the length.
 
@@ -64,7 +66,10 @@ class Search:
         self.checks = checks  # Each has its metrics and its "epoch".
         schedule = recipe.schedule
         self._patience = math.ceil(schedule.patience / len(schedule.steps(pairs)))
-        self._stretch = schedule.stretch if schedule.decay else 1
+        # A rate that falls to zero covers the same ground in twice the time.
+        self._stretch = 2 if schedule.decay else 1
+        # The mean of the steps can creep up for hundreds of epochs.
+        self._longest = _MOST_PATIENCES * self._patience if schedule.decay else sys.maxsize
 
     @property
     def best(self) -> dict[str, Any]:
@@ -79,7 +84,7 @@ class Search:
     def last_epoch(self) -> int:
         """Where the search ends, unless a check before then is a gain."""
         best = int(self.best["epoch"]) if self.checks else 1
-        return best + max(self._patience, best // 2)
+        return min(best + max(self._patience, best // 2), self._longest)
 
     @property
     def next_epoch(self) -> int | None:

@@ -15,7 +15,9 @@ from twinrec.nn.batch import Batch
 from twinrec.nn.graph import Graph, by_degree
 from twinrec.nn.losses import Objective
 from twinrec.nn.network import Network
+from twinrec.ranking.topk import Scores
 from twinrec.recipes.recipe import Recipe
+from twinrec.recommender.contents import TABLE
 from twinrec.recommender.scorers import Vectors
 from twinrec.training.adam import Adam
 from twinrec.training.hardware import Hardware
@@ -24,6 +26,7 @@ from twinrec.training.sampling import Sampler
 # Blocks go through the losses some at a time, so that memory does not follow the step's size.
 # A pair has a cell for each dimension and for each other pair of its block.
 _CELLS_AT_ONCE_ON_CPU, _CELLS_AT_ONCE_ON_GPU = 1 << 22, 1 << 26
+_NEW_NODE_SCALE = 0.1
 
 
 class Trainer:
@@ -44,6 +47,7 @@ class Trainer:
         self.adam = Adam(recipe.schedule.beta1, recipe.schedule.beta2)
         self._objectives = [objective for objective in recipe.objectives if objective.weight]
         self.record = {"losses": table.new_zeros(0)}  # Each epoch's mean.
+        self._means: dict[str, Tensor] = {}
         self.done = self.steps_left = 0
 
     @property
@@ -67,8 +71,27 @@ class Trainer:
                 self._groups()[group][name] = tensor.requires_grad_(group == "weights")
         self.done = done
 
-    def run(self, epochs: int, decay: bool) -> Iterator[None]:
-        """Train until `epochs` are done in all, pausing after each step."""
+    def learnt(self) -> dict[str, Scores]:
+        """The table, in the matrix's own order, and any weights."""
+        return {
+            name: self._in_order(each) if name == TABLE else each.cpu().numpy()
+            for name, each in self._parameters().items()
+        }
+
+    def start_from(self, learnt: dict[str, Scores]) -> None:
+        """Take what `learnt` returned. A row of zeros is a new node's, and starts small."""
+        rows = np.empty_like(learnt[TABLE])
+        rows[self.nodes] = learnt[TABLE]
+        table = torch.from_numpy(rows).to(self.hardware.device)
+        state = {name: torch.tensor(each) for name, each in learnt.items() if name != TABLE}
+        drawn = _NEW_NODE_SCALE * self.network.table.detach()
+        self.restore(state | {"table": table.where(table.any(1, keepdim=True), drawn)}, 0)
+
+    def run(self, epochs: int, decay: bool, average: bool = False) -> Iterator[None]:
+        """Train until `epochs` are done in all, pausing after each step.
+
+        With `average`, `vectors` are those of a running mean of the parameters.
+        """
         per_epoch = len(self.steps)
         while self.done < epochs * per_epoch:
             epoch, first = divmod(self.done, per_epoch)
@@ -83,6 +106,8 @@ class Trainer:
                 loss = self.step(pairs[self.steps[step]], remaining)
                 losses[epoch] += loss / per_epoch
                 self.done += 1
+                if average:
+                    self._average()
                 self.steps_left = epochs * per_epoch - self.done
                 yield
             _require_finite(losses, "loss")
@@ -116,16 +141,42 @@ class Trainer:
         return total
 
     @torch.no_grad()
-    def vectors(self) -> Vectors:
+    def vectors(self, with_messages: bool = False) -> Vectors:
         """Return the model as it stands, computed in float32."""
         graph = copy.copy(self.network.graph)
         graph.dtype = torch.float32
         network = self.network.but(graph=graph, dtype=torch.float32, training=False)
-        output = network.encode()
+        if self._means:
+            weights = {name: self._means[f"weights/{name}"] for name in self.network.weights}
+            network = network.but(table=self._means[TABLE], weights=weights)
+        output = encoded = network.encode()
         for objective in self._objectives:
             output = objective.deliver(network, output)
         _require_finite(output, "model")
-        return Vectors(*np.split(output.detach().cpu().numpy()[self.nodes], [graph.n_users]))
+        vectors = np.split(self._in_order(output), [graph.n_users])
+        if not with_messages or output is not encoded:
+            return Vectors(vectors[0], vectors[1])
+        if (messages := network.encoder.messages(network)) is None:
+            return Vectors(vectors[0], vectors[1])
+        messages = messages * graph.degrees.where(graph.degrees > 0, math.inf).rsqrt()
+        from_users, from_items = np.split(self._in_order(messages), [graph.n_users])
+        return Vectors(vectors[0], vectors[1], from_users, from_items, is_exact=True)
+
+    def _parameters(self) -> dict[str, Tensor]:
+        weights = {f"weights/{name}": each for name, each in self.network.weights.items()}
+        return {
+            name: each.detach() for name, each in ({TABLE: self.network.table} | weights).items()
+        }
+
+    def _average(self) -> None:
+        """A step weighs as the cube of its number, so the mean is mostly of the last third."""
+        for name, latest in self._parameters().items():
+            if name not in self._means:
+                self._means[name] = latest.clone()
+            self._means[name].lerp_(latest, 4 / (self.done + 3))
+
+    def _in_order(self, rows: Tensor) -> Scores:
+        return rows.detach().cpu().numpy()[self.nodes]
 
     def _groups(self) -> dict[str, dict[str, Tensor]]:
         network = self.network
@@ -134,6 +185,7 @@ class Trainer:
             "memory": network.memory,
             "adam": self.adam.state,
             "record": self.record,
+            "means": self._means,
         }
 
     def _batches(self, pairs: Tensor) -> Iterator[Batch]:

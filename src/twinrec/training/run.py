@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from twinrec.data.interactions import Interactions
+from twinrec.ranking.topk import Scores
 from twinrec.recipes.closed_form import Popularity
 from twinrec.recipes.recipe import Recipe
 from twinrec.recommender.scorers import Scorer
@@ -24,6 +25,7 @@ class Run:
         self.progress = progress
         self.epochs = recipe.epochs
         self.losses: list[float] = []
+        self.learnt: dict[str, Scores] = {}  # Where to start if not afresh, and then the result.
         self.validation: dict[str, Any] | None = None
 
     def train(
@@ -33,9 +35,12 @@ class Run:
             self._validate(data)
         fitted = self.recipe.fit_closed_forms(data.matrix)
         if self.recipe.encoder is None or self.epochs is None:
+            self.epochs = None
             return fitted
         # From the start, so that giving these epochs repeats the model with no search.
         trainer = Trainer(self.recipe, data.matrix, self.hardware)
+        if self.learnt:
+            trainer.start_from(self.learnt)
         self.checkpoints.restore(trainer, "final")
         for _ in trainer.run(self.epochs, self.recipe.schedule.decay):
             self.checkpoints.after_step(trainer, "final")
@@ -44,7 +49,9 @@ class Run:
             if watch:
                 watch(trainer)
         self.losses = trainer.record["losses"].tolist()
-        return (trainer.vectors(), *fitted)
+        trainer.adam.state.clear()  # Makes room for the copies below.
+        self.learnt = trainer.learnt()
+        return (trainer.vectors(with_messages=True), *fitted)
 
     def searching(
         self, search: Search, validation: Validation, fitted: tuple[Scorer, ...]
@@ -57,7 +64,9 @@ class Run:
         while (epoch := search.next_epoch) is not None:
             checked = search.checks and f", {WATCHED} {search.checks[-1][WATCHED]:.4f}"
             planned = search.last_epoch + search.epochs
-            for _ in trainer.run(epoch, decay=False):
+            # At a constant rate, noise hides the gains that a falling rate will bring. A mean of
+            # the steps shows them.
+            for _ in trainer.run(epoch, decay=False, average=self.recipe.schedule.decay):
                 self.checkpoints.after_step(trainer, "search")
                 doing = f"finding the length: epoch {trainer.epoch}{checked or ''}"
                 self.progress.step(doing, planned * len(trainer.steps) - trainer.done, or_more=True)
@@ -83,4 +92,4 @@ class Run:
                 "popular": popular,
                 "curve": [[check["epoch"], check[WATCHED]] for check in search.checks],
             }
-        self.epochs = search.epochs if self.recipe.encoder else None
+        self.epochs = search.epochs

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from twinrec.ranking.metrics import CUTOFFS, coverage, exposure
-from twinrec.recipes.closed_form import Popularity
 from twinrec.recommender.evaluation import HeldOut
 from twinrec.recommender.ranker import Ranker
 
@@ -32,7 +31,7 @@ def tested(ranker: Ranker, test: HeldOut) -> dict[str, Any]:
 
 
 def _popular(ranker: Ranker) -> Ranker:
-    return Ranker(ranker.history, (Popularity()(ranker.history),))
+    return Ranker(ranker.history, (ranker.popular,))
 
 
 def _variety(ranker: Ranker) -> dict[str, float]:

@@ -1,0 +1,1 @@
+"""The HTTP server: a thin shell over a saved model."""

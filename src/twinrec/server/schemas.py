@@ -1,0 +1,108 @@
+"""Requests and responses, with their limits. The OpenAPI description derives from these."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, StrictStr
+
+MOST_K = 1000
+MOST_IDS = 10_000  # In a history, and in each list of items.
+_MOST_CONDITIONS = 32
+_MOST_IN_ADDRESS = 50
+
+Text = Annotated[str, Field(max_length=1024)]
+Id = Annotated[StrictStr, Field(max_length=1024)] | StrictInt
+Ids = Annotated[list[Id], Field(max_length=MOST_IDS)]
+K = Annotated[int, Field(ge=1, le=MOST_K, description="The length of the list.")]
+Where = Annotated[
+    list[Text],
+    Field(max_length=_MOST_CONDITIONS, description="Such as category=books or price<20."),
+]
+Cap = Annotated[Text, Field(description="The most items with one value, as in category=2.")]
+
+
+class Request(BaseModel):
+    model_config = ConfigDict(extra="forbid")  # A misspelt filter must not pass for none.
+
+
+class ListQuery(Request):
+    user: Text
+    k: K = 10
+    where: Where = []
+    deny: Annotated[list[Text], Field(max_length=_MOST_IN_ADDRESS)] = []
+    cap: Cap | None = None
+    keep_seen: bool = False
+
+
+class Person(Request):
+    user: Id | None = None
+    history: Ids | None = Field(default=None, description="Added to a known user's stored items.")
+
+
+class ListBody(Person):
+    k: Annotated[StrictInt, Field(ge=1, le=MOST_K)] | None = Field(
+        default=None, description="By default 10, or every candidate."
+    )
+    allow: Ids | None = None
+    deny: Ids | None = None
+    where: (
+        Where
+        | Annotated[dict[Text, Id | list[Id]], Field(max_length=_MOST_CONDITIONS)]
+        | Text
+        | None
+    ) = None
+    cap: Cap | dict[Text, StrictInt] | None = None
+    keep_seen: StrictBool = False
+    candidates: Ids | None = Field(default=None, description="Rank these items, seen or not.")
+
+
+class ExplainBody(Person):
+    item: Id
+
+
+class Entry(BaseModel):
+    item_id: str | int
+    rank: int
+    score: float
+    title: str | None = None
+    source: Literal["popular", "columns"] | None = None
+
+
+class Entries(BaseModel):
+    items: list[Entry]
+
+
+class Recommendations(Entries):
+    source: Literal["model", "popular"] = Field(description="popular if no history is known.")
+    ignored: int = Field(description="The unknown items of the history and the candidates.")
+
+
+class Part(BaseModel):
+    item_id: str | int | None
+    kind: str
+    contribution: float
+    title: str | None = None
+
+
+class Explanation(BaseModel):
+    score: float
+    parts: list[Part]
+
+
+class Item(BaseModel):
+    item_id: str | int
+    title: str
+
+
+class Items(BaseModel):
+    items: list[Item]
+
+
+class Health(BaseModel):
+    status: Literal["ok"]
+    version: int = Field(description="Rises when this worker takes up a new model.")
+    is_current: bool = Field(description="False if the folder's model was refused.")
+    approximate: bool
+
+
+class Error(BaseModel):
+    detail: str

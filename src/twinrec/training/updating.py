@@ -1,0 +1,116 @@
+"""`update`: add to a model, and train on from where it stood."""
+
+import os
+import sys
+import time
+from dataclasses import replace
+from typing import Any
+
+from twinrec.data.interactions import Interactions
+from twinrec.errors import TwinrecError
+from twinrec.recipes.building import rebuild
+from twinrec.recipes.config import resolve
+from twinrec.recipes.recipe import Recipe
+from twinrec.recipes.settings import describe, with_settings
+from twinrec.recommender.growing import placed_by_columns
+from twinrec.recommender.model import Recommender, load
+from twinrec.recommender.ranker import Ranker
+from twinrec.recommender.storage import ModelFolder
+from twinrec.training.checkpoints import Checkpoints
+from twinrec.training.hardware import Hardware
+from twinrec.training.memory import require_memory
+from twinrec.training.progress import Progress
+from twinrec.training.run import Run
+
+# An update's share of the first training's epochs and of its rate: the least, and for each unit
+# of the pairs' share that is new.
+_LEAST_EPOCHS, _EPOCHS_PER_NEW = 0.1, 2
+_LEAST_RATE, _RATE_PER_NEW = 0.3, 2
+
+
+def update(
+    model: Recommender | str | os.PathLike[str],
+    log: Any = None,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    items: Any = None,
+    items_encoding: str | None = None,
+    forget_users: Any = (),
+    epochs: int | None = None,
+    config: Recipe | str | os.PathLike[str] | None = None,
+    device: str = "auto",
+    threads: int | None = None,
+    progress: bool | None = None,
+    **reading: Any,
+) -> Recommender:
+    """Return the model with new events, users and items. Ids and the vector space stay.
+
+    Args:
+        model: A `Recommender`, or its folder.
+        log: The events since the model was trained, read as its own log was.
+        out: A folder to save to, which may be the model's own.
+        items: Item columns. An item with no events is placed among those that share them.
+        forget_users: Users to remove, with their history and vector.
+        epochs: Passes over the old and the new pairs. By default they follow the share that is
+            new. With 0, new users and items are only placed.
+        config: The model's recipe, as a file or a `Recipe`, if it has a part of your own.
+    """
+    started = time.monotonic()
+    if epochs is not None and (not isinstance(epochs, int) or epochs < 0):
+        raise TwinrecError(f"epochs must be a whole number of 0 or more, not {epochs!r}")
+    hardware, folder = Hardware.choose(device), None if out is None else ModelFolder(out)
+    if folder:
+        folder.require_writable()
+    old = model if isinstance(model, Recommender) else load(model)
+    new = old.extend(
+        log, items=items, items_encoding=items_encoding, forget_users=forget_users, **reading
+    )
+    facts = new.summary["update"]
+    if old.learnt and (epochs or (epochs is None and log is not None)):
+        share = facts["pairs"] / new.ranker.history.nnz
+        recipe = _recipe(old, config)
+        length = old.summary["epochs"] * min(max(_LEAST_EPOCHS, _EPOCHS_PER_NEW * share), 1)
+        rate = min(max(_LEAST_RATE, _RATE_PER_NEW * share), 1)
+        schedule = recipe.schedule
+        changes = {
+            "epochs": epochs or max(round(length), 1),
+            "seed": (recipe.seed + new.ranker.history.nnz) % 2**32,
+            "schedule.decay": True,
+            "schedule.learning_rate": schedule.learning_rate * rate,
+            "schedule.weight_rate": schedule.weight_rate and schedule.weight_rate * rate,
+        }
+        bar = Progress(sys.stderr.isatty() if progress is None else progress)
+        with hardware.in_use(threads), bar.showing():
+            new = _trained_on(new, with_settings(recipe, changes), hardware, bar)
+        facts["epochs"] = changes["epochs"]
+    facts["seconds"] = round(time.monotonic() - started, 2)
+    if folder:
+        new.save(folder.path)
+        if facts["forgotten_users"]:
+            folder.remove_traces()
+    return new
+
+
+def _recipe(model: Recommender, config: Recipe | str | os.PathLike[str] | None) -> Recipe:
+    if config is None:
+        return rebuild(model.recipe)
+    recipe = config if isinstance(config, Recipe) else resolve(None, config, {})
+    kinds = [
+        each and each["type"].rpartition(":")[2]
+        for each in (describe(recipe.encoder), model.recipe["encoder"])
+    ]
+    if kinds[0] != kinds[1]:
+        raise TwinrecError(f"the model's encoder is {kinds[1]}, and the recipe's is {kinds[0]}")
+    return with_settings(recipe, {"dim": model.recipe["dim"]})
+
+
+def _trained_on(
+    model: Recommender, recipe: Recipe, hardware: Hardware, bar: Progress
+) -> Recommender:
+    history = model.ranker.history
+    require_memory(recipe, history, hardware.device)
+    run = Run(recipe, hardware, Checkpoints(None, {}, resume=False), bar)
+    run.learnt = model.learnt
+    scorers = run.train(Interactions(model.user_ids, model.item_ids, history))
+    ranker = Ranker(history, tuple(scorer.completed(history) for scorer in scorers))
+    return placed_by_columns(replace(model, ranker=ranker, learnt=run.learnt))
