@@ -14,7 +14,9 @@ from twinrec.recipes.closed_form import Popularity
 from twinrec.recipes.config import resolve
 from twinrec.recipes.settings import settings
 from twinrec.training import memory
+from twinrec.training.hardware import Hardware
 from twinrec.training.length import Search, Validation
+from twinrec.training.loop import Trainer
 
 
 def items_of(model):

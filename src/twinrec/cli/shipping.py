@@ -58,9 +58,7 @@ def update(
     if items:
         say(f"Placed {facts['placed_items']:,} new items by their columns.")
     if facts["unplaced_items"]:
-        say(
-            f"Left out {facts['unplaced_items']:,} that share no value with an item that has events."
-        )
+        say(f"Left out {facts['unplaced_items']:,} that share no value with a known item.")
     if forget_user:
         still = f" {folder} still has them." if folder.resolve() != out.resolve() else ""
         say(f"Forgot {facts['forgotten_users']:,} users.{still}")
