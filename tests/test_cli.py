@@ -87,7 +87,7 @@ def test_the_summary_says_when_everyone_gets_the_same_list(cli, saved):
     [("csv", pl.read_csv), ("parquet", pl.read_parquet), ("jsonl", pl.read_ndjson)],
 )
 def test_all_users_to_a_file(cli, saved, model, monkeypatch, suffix, read):
-    monkeypatch.setattr("twinrec.cli.app._USERS_AT_ONCE", 128)
+    monkeypatch.setattr("twinrec.cli.answering._ENTRIES_AT_ONCE", 256)
     assert cli("recommend", saved, "--all", "--out", f"lists.{suffix}").status == 0
     assert read(f"lists.{suffix}").drop("score").equals(model.recommend(model.users).drop("score"))
 
@@ -154,12 +154,12 @@ def test_split_keeps_times_and_weights_and_replaces_nothing(cli, write):
         ("train log.csv --out new --items model/manifest.json", "cannot read"),
         ("inspect log.csv --half-life soon", "such as 12h"),
         ("inspect log.csv --min-user 0", "min_user cannot be"),
-        ("recommend model", "--user ID or --all"),
-        ("recommend model --user nobody", "no user 'nobody'"),
+        ("recommend model", "either --all, or --user ID"),
+        ("similar model nobody --users", "no user 'nobody'"),
         ("recommend model --all -k 0", "k must be"),
         ("recommend model --all --out lists.pdf", "must end in"),
         ("recommend model --all --out absent/lists.csv", "cannot write"),
-        ("recommend model --all --out log.csv", "the log that the model was trained on"),
+        ("recommend model --all --out log.csv", "is the training log"),
         ("recommend log.csv --all", "no twinrec model"),
         ("evaluate model log.csv", "were trained on"),
         ("models twin", "choose one of"),

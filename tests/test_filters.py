@@ -63,12 +63,15 @@ def test_conditions_on_a_text_file(shop):
 
     assert passing({"kind": "books"}) == passing("kind==books") == ["i0", "i3"]
     assert passing("kind!=books") == ["i1", "i2"]
+    assert passing({"price": [9.0, "10.50"]}) == ["i0", "i1"]
     assert passing("price>=10") == ["i1", "i3"]
     assert passing("added<=2024-03-01") == ["i0", "i1"]
     for where, cause in [
         ("cost<2", "holds '1,5'"),
         ("size=1", "it has kind"),
         ("kind", "is like"),
+        ("price=<5", "is like"),
+        (pl.col("kind") == "a", "is like"),
         ("price<low", "neither"),
     ]:
         with pytest.raises(TwinrecError, match=cause):

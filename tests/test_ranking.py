@@ -59,7 +59,7 @@ def test_memory_does_not_grow_with_users_times_items():
     assert max(sizes) <= 2_500_000
 
 
-@pytest.mark.parametrize("k", [0, -1, 2.5, None])
+@pytest.mark.parametrize("k", [0, -1, 2.5, "3"])
 def test_a_bad_k_is_refused(model, k):
     with pytest.raises(TwinrecError, match="k must be"):
         model.recommend("u0", k)

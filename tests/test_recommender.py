@@ -168,7 +168,7 @@ def test_a_reader_never_fails_while_writers_swap_the_model(model, planted):
 def test_damage_to_any_file_is_an_error(model, damage):
     model.save("whole")
     names = [path.relative_to("whole") for path in contents("whole") if path.name != "lock"]
-    assert len(names) == 8
+    assert len(names) == 11
     for name in names:
         shutil.copytree("whole", "broken", dirs_exist_ok=True)
         path = Path("broken", name)

@@ -1,4 +1,5 @@
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -27,7 +28,7 @@ def eventually(condition):
 
 
 @contextmanager
-def serving(folder, *options, **environment):
+def serving(folder, *options, stop=signal.SIGTERM, **environment):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = [sys.executable, "-c", PROGRAM, "serve", str(folder), "--port", str(port), *options]
@@ -47,7 +48,7 @@ def serving(folder, *options, **environment):
             eventually(is_up)
             yield client
     finally:
-        process.terminate()
+        process.send_signal(stop)
         process.wait(30)
 
 
@@ -108,8 +109,9 @@ def test_says_when_a_list_is_the_popular_one(server):
         ("/recommend", '{"history": "i1"}', 422, "history: Input should be a valid list"),
         ("/recommend", '{"history": [' + "1," * 10_000 + "1]}", 422, "at most 10000"),
         ("/recommend", '{"k": NaN}', 422, "k:"),
-        ("/recommend", '{"history": ["\\ud800"]}', 422, "history:"),
-        ("/recommend", '{"cap": {"shelf": 0}}', 422, "a cap is"),
+        ("/recommend", '{"where": {"shelf": "\\ud800"}}', 422, "where:"),
+        ("/recommend", '{"cap": "shelf"}', 422, "a cap is"),
+        ("/recommend?user=u1&user=u2", None, 422, "user: give it once"),
         ("/recommend", "{", 422, "JSON"),
         ("/recommend", "[" * 100_000, 400, "parsing the body"),
         ("/recommend", " " * (MOST_BYTES + 1), 413, "1,000,000 bytes"),
@@ -161,7 +163,8 @@ def test_workers_check_the_key_sum_their_metrics_and_leave_nothing(model):
 def test_takes_up_a_new_model_and_keeps_the_old_beside_a_broken_one(model, planted):
     other = twinrec.fit(planted, "popular")
     model.save("model")
-    with serving("model") as client:
+    Path("scratch").mkdir()
+    with serving("model", stop=signal.SIGHUP, TMPDIR="scratch") as client:
         answers, done = [], threading.Event()
 
         def ask():
@@ -173,7 +176,6 @@ def test_takes_up_a_new_model_and_keeps_the_old_beside_a_broken_one(model, plant
         eventually(lambda: client.get("/health").json()["version"] == 2)
         for path in Path("model").rglob("*.npy"):
             path.write_bytes(b"")  # In place, which would crash a process that maps it.
-        Path("model/manifest.json").write_text("{")
         eventually(lambda: not client.get("/health").json()["is_current"])
         assert entries(client.get("/recommend?user=u1")) == rows(other.recommend("u1"))
         model.save("model")
@@ -181,21 +183,14 @@ def test_takes_up_a_new_model_and_keeps_the_old_beside_a_broken_one(model, plant
         done.set()
         asker.join()
         assert entries(client.get("/recommend?user=u1")) == rows(model.recommend("u1"))
+    assert not list(Path("scratch").iterdir())
     either = [rows(each.recommend("u1")) for each in (model, other)]
     assert len(answers) > 10
     assert all(entries(answer) in either for answer in answers)
 
 
 def test_schemathesis_finds_no_fault(server):
-    # A request can fit the schema and not the model, such as a condition with no column.
-    options = [
-        "--max-examples",
-        "25",
-        "--seed",
-        "0",
-        "--exclude-checks",
-        "positive_data_acceptance",
-    ]
+    options = ["--max-examples", "25", "--seed", "0"]
     command = [Path(sys.executable).with_name("st"), "run", f"{server.base_url}/openapi.json"]
     outcome = subprocess.run(
         [*command, *options, "--phases", "coverage,fuzzing"], capture_output=True, text=True

@@ -157,3 +157,13 @@ def test_the_remainder_is_the_users_own_row(planted):
     model = twinrec.fit(planted, "lightgcn", epochs=3, dim=8)
     own = model.learnt["table"][3] / 4 @ model.ranker.scorers[0].items[9]
     assert model.explain("u3", "i9").row(-1) == (None, "own vector", pytest.approx(own, abs=1e-5))
+
+
+def test_a_history_fades_as_the_training_log_did(planted):
+    log = planted.with_columns(time=1_700_000_000 + 86400 * (pl.int_range(pl.len()) % 17))
+    model = twinrec.fit(log, half_life="3d", epochs=2, dim=8)
+    again = log.filter(user_id="u0").with_columns(user_id=pl.lit("new"))
+    for history in again, twinrec.read(again, half_life="3d"):
+        assert_frame_equal(
+            model.recommend(history=history).drop("user_id"), model.recommend("u0").drop("user_id")
+        )

@@ -1,3 +1,4 @@
+import html
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,7 +28,7 @@ def test_every_study_runs_on_any_log_and_they_share_runs(planted, monkeypatch):
     assert len(list(Path("out/runs").glob("*.parquet"))) == 63 < sum(counts.values())
     for name, study in STUDIES.items():
         assert list(Path("out", name).glob("*.svg")) or "table" in name
-        assert study.title in Path("out/report.html").read_text()
+        assert study.title in html.unescape(Path("out/report.html").read_text())
     assert "published" not in Path("out/twincl-table2/twincl-table2-accuracy.md").read_text()
 
 

@@ -46,7 +46,7 @@ def test_training_on_keeps_the_ids_and_the_space(model, cli):
     model.save("model")
     NEWS.write_csv("new.csv")
     outcome = cli("update", "model", "new.csv", "--out", "model")
-    assert "Added 6 pairs, 1 users and 1 items, and trained for 1 epochs" in outcome.err
+    assert "New pairs: 6; users: 1; items: 1. Epochs trained: 1." in outcome.err
     new = twinrec.load("model")
     assert new.items.to_list() == [*model.items, "i122"]
     before, after = model.ranker.scorers[0].unit_items, new.ranker.scorers[0].unit_items
@@ -151,3 +151,15 @@ def test_a_part_of_ones_own_needs_its_recipe(planted, write):
         twinrec.update(model, NEWS)
     assert len(twinrec.update(model, NEWS, config=config).users) == 301
     assert len(twinrec.update(model, NEWS, epochs=0).users) == 301
+
+
+def test_popular_counts_again(planted):
+    new = twinrec.update(twinrec.fit(planted, "popular"), NEWS, forget_users="u5")
+    whole = twinrec.fit(pl.concat([planted, NEWS]).filter(pl.col("user_id") != "u5"), "popular")
+    assert new.recommend("u1", 200).equals(whole.recommend("u1", 200))
+
+
+def test_newcomers_who_have_only_each_other_get_scores(model):
+    new = model.extend(events(("loner", "lonely")))
+    for lists in new.recommend("loner"), new.recommend(history="lonely"), new.similar("lonely"):
+        assert lists["score"].n_unique() == 10

@@ -62,8 +62,8 @@ def recommend(
     from twinrec.cli.output import emit
     from twinrec.data.reading import read_test
 
-    if not (user or history or histories or all) or (all and (user or history or histories)):
-        raise TwinrecError("give --user ID, --history ID or --histories LOG; or else --all")
+    if bool(user or history or histories) == all:
+        raise TwinrecError("give either --all, or --user ID, --history ID or --histories LOG")
     if history and histories:
         raise TwinrecError("give either --history or --histories")
     if given(reading) and not histories:
@@ -87,8 +87,8 @@ def recommend(
         return
     lists = model.recommend(user, k, **options)
     if "source" in lists and (blank := lists.filter(source="popular")["user_id"].n_unique()):
-        who = f"{blank:,} users have" if blank > 1 else "This user has"
-        say(f"{who} no history that the model knows, so these are the popular items.")
+        who = f"{blank:,} of {lists['user_id'].n_unique():,} users"
+        say(f"With no history that the model knows, {who} got the popular items.")
     emit([lists], out, model)
 
 
@@ -130,6 +130,8 @@ def explain(
         raise TwinrecError("give --item ID, and --user ID or --history ID")
     model = _loaded(folder, out)
     parts = model.explain(user, item, history=history)
+    if user is not None and not history and model.user_ids.find(user)[0] < 0:
+        say(f"The model has no user {user!r}, so this is the score among the popular items.")
     emit([parts], out, model)
     say(f"These add up to the score, {parts['contribution'].sum():.4f}.")
 

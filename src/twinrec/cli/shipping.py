@@ -52,16 +52,18 @@ def update(
         **given(reading),
     )
     facts = model.summary["update"]
-    if log:
-        added = "Added {pairs:,} pairs, {users:,} users and {items:,} items".format(**facts)
-        say(f"{added}, and trained for {facts['epochs']} epochs.")
-    if items:
-        say(f"Placed {facts['placed_items']:,} new items by their columns.")
-    if facts["unplaced_items"]:
-        say(f"Left out {facts['unplaced_items']:,} that share no value with a known item.")
-    if forget_user:
-        still = f" {folder} still has them." if folder.resolve() != out.resolve() else ""
-        say(f"Forgot {facts['forgotten_users']:,} users.{still}")
+    lines = {
+        "New pairs: {pairs:,}; users: {users:,}; items: {items:,}. Epochs trained: {epochs}.": log,
+        "Took in the item columns. New items placed by them: {placed_items:,}.": items,
+        "Left out, as they share no value with a known item: {unplaced_items:,}.": facts[
+            "unplaced_items"
+        ],
+        "Users forgotten: {forgotten_users:,}.": forget_user,
+    }
+    for line in filter(lines.get, lines):
+        say(line.format(**facts))
+    if forget_user and folder.resolve() != out.resolve():
+        say(f"{folder} still has them.")
     say(f"Saved to {out} after {facts['seconds']:.1f} s.")
 
 
@@ -88,7 +90,12 @@ def index(folder: Folder, /, *, recall: float = 0.97) -> None:
     assert model.index
     say(
         f"The index finds {model.index.recall:.1%} of the exact top 10, at "
-        f"{model.index.speedup:.1f} times the speed. Use it with --approximate."
+        f"{model.index.speedup:.1f} times the speed. "
+        + (
+            "Use it with --approximate."
+            if model.index.speedup > 1
+            else "Exact search is quicker here."
+        )
     )
 
 

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from twinrec.data.ids import Ids, as_list
 from twinrec.data.interactions import Interactions
+from twinrec.data.merging import faded_weights
 from twinrec.data.reading import read_test
 from twinrec.errors import TwinrecError
 from twinrec.ranking.topk import Positions
@@ -41,7 +42,7 @@ def ask(
         log = read_test(history, data)
         ids, owners = as_list(log.user_ids.values), log.user_ids
         items = item_ids.find(log.item_ids.values)[log.matrix.indices]
-        starts, weights = log.matrix.indptr, log.matrix.data
+        starts, weights = log.matrix.indptr, faded_weights(log, data)
     else:
         if isinstance(history, Mapping):
             ids, baskets = list(history), list(history.values())
@@ -52,7 +53,12 @@ def ask(
                 raise TwinrecError(
                     "a list of items is one user's; for many, give a frame or a dict"
                 )
-        found = [item_ids.find(dict.fromkeys(as_list(basket))) for basket in baskets]
+        try:
+            found = [item_ids.find(dict.fromkeys(as_list(basket))) for basket in baskets]
+        except TypeError:
+            raise TwinrecError(
+                "a history is a flat list of ids; for many, give a frame or a dict"
+            ) from None
         items, starts = np.concatenate([np.zeros(0, int), *found]), np.cumsum([0, *map(len, found)])
         weights = np.ones(len(items), np.float32)
 

@@ -13,7 +13,8 @@ from twinrec.errors import TwinrecError, Unknown
 from twinrec.ranking.topk import Lists, Positions, joined, places_in_runs
 from twinrec.recommender.ranker import Mask
 
-CONDITION = r"^([^=!<>]+)(=|!=|<=|>=|<|>)([\s\S]*)$"
+CONDITION = r"^([^=!<>]+)(==?|!=|<=|>=|<|>)([^=<>][\s\S]*)?$"
+CAP = r"^([\s\S]*)= *([1-9][0-9]{0,8}) *$"
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _ENTRIES_AT_ONCE = 2_000_000
 
@@ -41,12 +42,12 @@ class Cap(NamedTuple):
 
     @classmethod
     def of(cls, catalog: pl.DataFrame | None, cap: Any) -> "Cap":
-        entries = [cap.rpartition("=")[::2]] if isinstance(cap, str) else []
-        entries = list(cap.items()) if isinstance(cap, Mapping) else entries
-        if len(entries) != 1 or not re.fullmatch(r"[1-9]\d{0,8}", str(entries[0][1]).strip()):
+        is_one = isinstance(cap, Mapping) and len(cap) == 1
+        text = "{}={}".format(*next(iter(cap.items()))) if is_one else cap
+        if not isinstance(text, str) or not (found := re.match(CAP, text)):
             raise TwinrecError(f"a cap is one column and a count, as in category=2; not {cap!r}")
-        cells = _text(_column(catalog, entries[0][0].strip())).replace("", None)
-        return cls(cells.rank("dense").fill_null(0).cast(pl.Int64).to_numpy(), int(entries[0][1]))
+        cells = comparable(_column(catalog, found[1].strip())).replace("", None)
+        return cls(cells.rank("dense").fill_null(0).cast(pl.Int64).to_numpy(), int(found[2]))
 
     def lists(
         self, rank: Callable[[Positions, int], Lists], count: int, k: int, denied: Mask | None
@@ -85,9 +86,9 @@ def _conditions(where: Any) -> Iterator[tuple[str, str, list[str]]]:
             yield name, "=", [str(value) for value in as_list(values)]
         return
     for text in as_list(where):
-        if not (found := re.match(CONDITION, str(text).replace("==", "=", 1))):
+        if not isinstance(text, str) or not (found := re.match(CONDITION, text)):
             raise TwinrecError(f"a condition is like category=books or price<20; not {text!r}")
-        yield found[1].strip(), found[2], [found[3].strip()]
+        yield found[1].strip(), found[2].replace("==", "="), [(found[3] or "").strip()]
 
 
 def _column(catalog: pl.DataFrame | None, name: str) -> pl.Series:
@@ -105,12 +106,15 @@ def _text(cells: pl.Series) -> pl.Series:
     return cells.cast(pl.String).str.strip_chars().fill_null("")
 
 
+def comparable(cells: pl.Series) -> pl.Series:
+    """Cells as text, in which Books is books and 5.0 is 5."""
+    text = _text(cells).str.to_lowercase()
+    return text.str.replace(r"^(-?\d+)(?:\.0+|(\.\d*[1-9])0+)$", "${1}${2}")
+
+
 def _among(cells: pl.Series, values: list[str]) -> Mask:
-    if cells.dtype.is_float():
-        numbers = pl.Series(values, dtype=pl.String).cast(cells.dtype, strict=False)
-        return cells.is_in(numbers.drop_nulls().to_list()).fill_null(False).to_numpy()
-    lowered = [value.lower() for value in values]
-    return _text(cells).str.to_lowercase().is_in(lowered).to_numpy()
+    wanted = comparable(pl.Series(values, dtype=pl.String)).to_list()
+    return comparable(cells).is_in(wanted).to_numpy()
 
 
 def _compared(cells: pl.Series, compare: Callable[[Any, Any], Any], value: str) -> Mask:

@@ -14,6 +14,7 @@ from twinrec.data.merging import enlarged, merged
 from twinrec.data.reading import read_test
 from twinrec.errors import TwinrecError
 from twinrec.recommender.contents import TABLE, Contents
+from twinrec.recommender.filters import comparable
 from twinrec.recommender.ranker import Mask, Ranker
 from twinrec.recommender.scorers import Mix, Vectors
 
@@ -34,8 +35,10 @@ def extended(
     old, pairs = model, model.ranker.history.nnz
     counts = {"pairs": 0, "users": 0, "items": 0, "placed_items": 0, "unplaced_items": 0}
     if log is not None:
-        if not isinstance(log, Interactions) and "half_life" in model.data["options"]:
-            reading = {"half_life": model.data["options"]["half_life"]} | reading
+        if given := reading.keys() & {"min_user", "min_item", "half_life"}:
+            raise TwinrecError(
+                f"an update cannot change --{given.pop().replace('_', '-')}; train anew"
+            )
         model = _with_events(model, read_test(log, model.data, **reading))
         counts["pairs"] = model.ranker.history.nnz - pairs
         counts["users"] = len(model.user_ids) - len(old.user_ids)
@@ -110,7 +113,9 @@ def _without_users(model: _Model, forgotten: list[Any]) -> _Model:
     learnt = dict(model.learnt)
     if TABLE in learnt:
         learnt[TABLE] = learnt[TABLE][np.append(keep, kept_items)]
-    scorers = tuple(scorer.keeping(users, items) for scorer in model.ranker.scorers)
+    scorers = tuple(
+        scorer.keeping(model.ranker.history, users, items) for scorer in model.ranker.scorers
+    )
     return replace(
         model,
         user_ids=Ids(model.user_ids.values.gather(users)),
@@ -156,7 +161,7 @@ def _mix(catalog: pl.DataFrame, has_none: Mask) -> Mix:
     blocks = []
     for cells in catalog:
         if not cells.dtype.is_nested() and cells.dtype not in (pl.Binary, pl.Duration):
-            text = cells.cast(pl.String).str.strip_chars().str.to_lowercase().replace("", None)
+            text = comparable(cells).replace("", None)
             groups = text.rank("dense").fill_null(0).to_numpy()
             places = np.arange(len(groups) + 1)
             blocks.append(

@@ -98,7 +98,7 @@ class Recommender(Contents):
             k = max(len(candidates), 1) if k is None else k
             ignored += int((self.item_ids.find(candidates) < 0).sum())
         masks += [~self._mask(only) for only in (allow, candidates) if only is not None]
-        if where is not None and len(where):
+        if where is not None and as_list(where):
             masks.append(~matching(self.catalog, where))
         denied = np.logical_or.reduce(masks) if masks else None
         rank: Any = self.ranker.rank
@@ -146,7 +146,7 @@ class Recommender(Contents):
 
     def similar_users(self, users: Any, k: int = 10) -> pl.DataFrame:
         """The same for users: similar_to, user_id, rank, score."""
-        vectors, asked = self._vectors("similar"), self.user_ids.require(users, "user")
+        asked, vectors = self.user_ids.require(users, "user"), self._vectors("similar")
         lists = nearest(vectors.unit_users, asked, k)
         return self._frame(self.user_ids.take(asked[lists.rows], "similar_to"), "user_id", lists)
 

@@ -48,7 +48,8 @@ class Scorer:
         """This scorer for a history with more pairs, and more users and items at its ends."""
         raise NotImplementedError
 
-    def keeping(self, users: Positions, items: Positions) -> Self:
+    def keeping(self, history: sparse.csr_array, users: Positions, items: Positions) -> Self:
+        """This scorer for some of the history's users and items."""
         rows = dict.fromkeys(self.user_rows, users) | dict.fromkeys(self.item_rows, items)
         return replace(self, **{name: getattr(self, name)[kept] for name, kept in rows.items()})
 
@@ -137,6 +138,8 @@ class Vectors(Scorer):
         had, has = _padded(before.sum(axis=0)[:, None], len(items))[:, 0], after.sum(axis=0)
         new = np.flatnonzero((had == 0) & (has > 0))
         items[new] = received(after[:, new].T.tocsr(), user_messages)
+        # One that only new users have is tied to nothing, and is taken for an average item.
+        items[new[~items[new].any(axis=1)]] = self.items.mean(axis=0)
         item_messages = _padded(self.item_messages, len(items))
         item_messages[new] = _alike(
             self.item_messages, self.items, had[:n_items], items[new], has[new]
@@ -146,7 +149,6 @@ class Vectors(Scorer):
             np.diff((after - enlarged(before, after.shape)).indptr)[:n_users] == 0
         )
         users[same] = self.users[same]  # To the last bit.
-        users[~users.any(axis=1)] = self.users.mean(axis=0)  # Nothing ties them to the rest.
         return replace(
             self, users=users, items=items, user_messages=user_messages, item_messages=item_messages
         )
@@ -166,8 +168,6 @@ Mix = tuple[sparse.csr_array, sparse.csr_array]  # Placed items × groups, and g
 class Prior(Scorer):
     """One score for each item, whoever asks."""
 
-    item_rows = ("items",)
-
     items: Scores
 
     def score(self, people: People, out: Scores) -> None:
@@ -186,6 +186,9 @@ class Prior(Scorer):
     def extended(self, before: sparse.csr_array, after: sparse.csr_array) -> Self:
         scale = self.items.sum() / before.sum()
         return replace(self, items=(scale * after.sum(axis=0)).astype(np.float32))
+
+    def keeping(self, history: sparse.csr_array, users: Positions, items: Positions) -> Self:
+        return self.extended(history, history[users][:, items])
 
 
 SCORERS: dict[str, type[Scorer]] = {kind.__name__: kind for kind in (Vectors, Prior)}

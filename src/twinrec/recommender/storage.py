@@ -125,13 +125,13 @@ class ModelFolder:
     def _read_part(self, copies: Path | None, file: str, sha256: str) -> Any:
         if not _PART_FILE.fullmatch(file):
             raise self._damaged(f"its manifest names {file!r}")
-        path = (copies or self.store) / file
-        if copies and not path.exists():
-            shutil.copyfile(self.store / file, path)
-        with path.open("rb") as stream:
-            is_whole = hashlib.file_digest(stream, "sha256").hexdigest() == sha256
+        path = self.store / file
+        is_whole = _digest(path) == sha256
+        if is_whole and copies:
+            original, path = path, copies / file
+            if not path.exists() or _digest(path) != sha256:
+                is_whole = _digest(Path(shutil.copyfile(original, path))) == sha256
         if not is_whole:
-            _remove([path] if copies else [])
             raise self._damaged(f"{file} is truncated or altered")
         if path.suffix == ".parquet":
             return pl.read_parquet(path.read_bytes())
@@ -176,6 +176,11 @@ class ModelFolder:
 
 def is_report(path: Path) -> bool:
     return b'<meta name="generator" content="twinrec">' in path.read_bytes()
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def _remove(paths: Iterable[Path]) -> None:

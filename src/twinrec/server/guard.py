@@ -3,6 +3,7 @@
 import hmac
 import re
 import time
+from collections import Counter
 from collections.abc import Collection
 
 from fastapi.responses import JSONResponse
@@ -12,6 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from twinrec.server.running import Settings, is_loopback
+from twinrec.server.schemas import REPEATABLE
 
 MOST_BYTES = 1_000_000
 OPEN_PATHS = ("/", "/health", "/docs", "/openapi.json")  # They tell nothing about any user or item.
@@ -71,9 +73,17 @@ class Guard:
             scheme, _, token = headers.get("authorization", "").partition(" ")
             sent = token if scheme.lower() == "bearer" else headers.get("x-api-key", "")
             if not hmac.compare_digest(sent.encode(), key.encode()):
-                refusal = _error(401, "send the API key as Authorization: Bearer KEY")
+                refusal = _error(
+                    401,
+                    "wrong API key" if sent else "send the API key as Authorization: Bearer KEY",
+                )
                 refusal.headers["WWW-Authenticate"] = "Bearer"
                 return refusal
+        names = Counter(
+            pair.partition(b"=")[0] for pair in scope["query_string"].split(b"&") if pair
+        )
+        if twice := [name for name, count in names.items() if count > 1 and name not in REPEATABLE]:
+            return _error(422, f"{twice[0].decode('latin-1')}: give it once")
         if float(headers.get("content-length", 0)) > MOST_BYTES:
             return _error(413, _TOO_LARGE)
         return None

@@ -2,9 +2,13 @@
 
 import ipaddress
 import os
+import signal
 import socket
 import sys
 import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -64,7 +68,7 @@ def serve(
 
     import uvicorn
 
-    with tempfile.TemporaryDirectory(prefix="twinrec-") as scratch:
+    with _stopping_cleanly(), tempfile.TemporaryDirectory(prefix="twinrec-") as scratch:
         settings = Settings(
             folder=Path(folder).expanduser().absolute(),
             scratch=Path(scratch),
@@ -94,6 +98,21 @@ def serve(
         finally:
             for name in added:
                 del os.environ[name]
+
+
+@contextmanager
+def _stopping_cleanly() -> Iterator[None]:
+    """Turn the signals that kill outright into Ctrl-C, so that the model's copy is removed."""
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    is_main = threading.current_thread() is threading.main_thread()
+    fatal = [each for each in numbers if is_main and signal.getsignal(each) == signal.SIG_DFL]
+    for each in fatal:
+        signal.signal(each, lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        yield
+    finally:
+        for each in fatal:
+            signal.signal(each, signal.SIG_DFL)
 
 
 def is_loopback(host: str) -> bool:

@@ -2,22 +2,50 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, StrictStr
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictBool,
+    StrictFloat,
+    StrictInt,
+    StrictStr,
+)
 
+from twinrec.recommender.filters import CAP, CONDITION
+
+REPEATABLE = (b"where", b"deny")  # In an address.
 MOST_K = 1000
 MOST_IDS = 10_000  # In a history, and in each list of items.
 _MOST_CONDITIONS = 32
 _MOST_IN_ADDRESS = 50
 
 Text = Annotated[str, Field(max_length=1024)]
-Id = Annotated[StrictStr, Field(max_length=1024)] | StrictInt
+# JSON has one kind of number, so 5.0 is whole, while true and "5" are not.
+_WHOLE = BeforeValidator(lambda x: int(x) if isinstance(x, float) and x.is_integer() else x)
+Count = Annotated[StrictInt, Field(ge=1, le=MOST_K), _WHOLE]
+Id = StrictStr | Annotated[StrictInt, _WHOLE]
 Ids = Annotated[list[Id], Field(max_length=MOST_IDS)]
 K = Annotated[int, Field(ge=1, le=MOST_K, description="The length of the list.")]
-Where = Annotated[
-    list[Text],
-    Field(max_length=_MOST_CONDITIONS, description="Such as category=books or price<20."),
+# The patterns are for the description alone, since the model's own errors say more.
+Condition = Annotated[
+    Text,
+    Field(
+        description="Such as category=books or price<20.", json_schema_extra={"pattern": CONDITION}
+    ),
 ]
-Cap = Annotated[Text, Field(description="The most items with one value, as in category=2.")]
+Where = Annotated[list[Condition], Field(max_length=_MOST_CONDITIONS)]
+Value = Text | StrictInt | StrictFloat | StrictBool
+WhereEqual = Annotated[dict[Text, Value | list[Value]], Field(max_length=_MOST_CONDITIONS)]
+Cap = Annotated[
+    Text,
+    Field(
+        description="The most items with one value, as in category=2.",
+        json_schema_extra={"pattern": CAP},
+    ),
+]
+CapByName = Annotated[dict[Text, Count], Field(min_length=1, max_length=1)]
 
 
 class Request(BaseModel):
@@ -39,18 +67,11 @@ class Person(Request):
 
 
 class ListBody(Person):
-    k: Annotated[StrictInt, Field(ge=1, le=MOST_K)] | None = Field(
-        default=None, description="By default 10, or every candidate."
-    )
+    k: Count | None = Field(default=None, description="By default 10, or every candidate.")
     allow: Ids | None = None
     deny: Ids | None = None
-    where: (
-        Where
-        | Annotated[dict[Text, Id | list[Id]], Field(max_length=_MOST_CONDITIONS)]
-        | Text
-        | None
-    ) = None
-    cap: Cap | dict[Text, StrictInt] | None = None
+    where: Where | WhereEqual | Condition | None = None
+    cap: Cap | CapByName | None = None
     keep_seen: StrictBool = False
     candidates: Ids | None = Field(default=None, description="Rank these items, seen or not.")
 
