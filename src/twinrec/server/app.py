@@ -8,9 +8,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 from importlib.resources import files
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import Depends, FastAPI, Query, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, PlainTextResponse
 from fastapi.security import HTTPBearer
@@ -70,23 +70,16 @@ def create_app(settings: Settings) -> FastAPI:
         return settings.approximate and model.index is not None
 
     def recommended(request: schemas.ListQuery | schemas.ListBody) -> Response:
-        model, options = (
-            served.model,
-            {key: getattr(request, key) for key in request.model_fields_set},
-        )
+        model = served.model
+        options = {key: getattr(request, key) for key in request.model_fields_set}
         user = options.pop("user", None)
         answer = model.answer([user], approximate=is_approximate(model), **options)
         lists = answer.lists
-        columns = {
-            "item_id": model.item_ids.take(lists.items, "").to_list(),
-            "rank": lists.ranks.tolist(),
-            "score": lists.scores.tolist(),
-        }
-        entries = [
-            dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
-        ]
+        ids = model.item_ids.take(lists.items, "").to_list()
+        rows = zip(ids, lists.ranks.tolist(), lists.scores.tolist(), strict=True)
+        entries = [{"item_id": item, "rank": rank, "score": score} for item, rank, score in rows]
         if model.catalog is not None:
-            for entry, title in zip(entries, model.titles(columns["item_id"]), strict=True):
+            for entry, title in zip(entries, model.titles(ids), strict=True):
                 entry["title"] = title
         is_blank = answer.asked.people.is_blank[0]
         if is_blank or model.placed is not None:
@@ -102,10 +95,13 @@ def create_app(settings: Settings) -> FastAPI:
             {"score": parts["contribution"].sum(), "parts": model.with_titles(parts).to_dicts()}
         )
 
-    @app.get("/recommend", response_model=schemas.Recommendations)
-    async def recommend_for_a_user(query: Annotated[schemas.ListQuery, Query()]) -> Response:
+    # FastAPI's own parsing of a query takes as long as the ranking.
+    described = {"parameters": schemas.ListQuery.parameters()}
+
+    @app.get("/recommend", response_model=schemas.Recommendations, openapi_extra=described)
+    async def recommend_for_a_user(request: Request) -> Response:
         """A user's best unseen items. An unknown user gets the popular ones."""
-        return recommended(query)
+        return recommended(schemas.ListQuery.of(request.scope["query_string"]))
 
     @app.post("/recommend", response_model=schemas.Recommendations)
     async def recommend(body: schemas.ListBody) -> Response:

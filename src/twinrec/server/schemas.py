@@ -1,7 +1,9 @@
 """Requests and responses, with their limits. The OpenAPI description derives from these."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import parse_qs
 
+from fastapi.exceptions import RequestValidationError
 from pydantic import (
     BaseModel,
     BeforeValidator,
@@ -11,7 +13,9 @@ from pydantic import (
     StrictFloat,
     StrictInt,
     StrictStr,
+    ValidationError,
 )
+from pydantic.json_schema import SkipJsonSchema
 
 from twinrec.recommender.filters import CAP, CONDITION
 
@@ -57,8 +61,31 @@ class ListQuery(Request):
     k: K = 10
     where: Where = []
     deny: Annotated[list[Text], Field(max_length=_MOST_IN_ADDRESS)] = []
-    cap: Cap | None = None
+    cap: Cap | SkipJsonSchema[None] = None
     keep_seen: bool = False
+
+    @classmethod
+    def of(cls, query: bytes) -> Self:
+        fields = parse_qs(query.decode(errors="replace"), keep_blank_values=True)
+        try:
+            return cls.model_validate(
+                {
+                    key: each if key.encode() in REPEATABLE else each[0]
+                    for key, each in fields.items()
+                }
+            )
+        except ValidationError as report:
+            errors = [each | {"loc": ("query", *each["loc"])} for each in report.errors()]
+            raise RequestValidationError(errors) from None
+
+    @classmethod
+    def parameters(cls) -> list[dict[str, Any]]:
+        """The fields, as OpenAPI describes those of an address."""
+        schema = cls.model_json_schema()
+        return [
+            {"name": name, "in": "query", "required": name in schema["required"], "schema": field}
+            for name, field in schema["properties"].items()
+        ]
 
 
 class Person(Request):
