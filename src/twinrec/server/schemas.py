@@ -67,13 +67,9 @@ class ListQuery(Request):
     @classmethod
     def of(cls, query: bytes) -> Self:
         fields = parse_qs(query.decode(errors="replace"), keep_blank_values=True)
+        values = {key: x if key.encode() in REPEATABLE else x[0] for key, x in fields.items()}
         try:
-            return cls.model_validate(
-                {
-                    key: each if key.encode() in REPEATABLE else each[0]
-                    for key, each in fields.items()
-                }
-            )
+            return cls.model_validate(values)
         except ValidationError as report:
             errors = [each | {"loc": ("query", *each["loc"])} for each in report.errors()]
             raise RequestValidationError(errors) from None
