@@ -1,3 +1,4 @@
+import asyncio
 import os
 import signal
 import socket
@@ -5,8 +6,10 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 import polars as pl
@@ -14,6 +17,8 @@ import pytest
 
 import twinrec
 from twinrec.server.guard import MOST_BYTES
+from twinrec.server.listing import Listing
+from twinrec.server.schemas import ListQuery
 
 KEY = "a-key-for-the-tests"
 # With PyTorch barred, in the first process at least.
@@ -90,6 +95,21 @@ def test_answers_as_python_does(server, shop):
         == shop.search("Title 11", 50).to_dicts()
     )
     assert set(shop.search("Title 11", 50)["item_id"]) == {"i11", *(f"i11{n}" for n in range(10))}
+
+
+def test_requests_that_arrive_together_each_get_their_own_list(shop):
+    listing = Listing(SimpleNamespace(model=shop, is_approximate=lambda _: False))
+    queries = [ListQuery(user=f"u{n}" if n != 3 else "nobody", k=2 + (n > 7)) for n in range(10)]
+
+    async def together():
+        return await asyncio.gather(*map(listing.answer, queries))
+
+    with ThreadPoolExecutor() as pool:  # Playwright may have a loop in this thread.
+        contents = pool.submit(asyncio.run, together()).result()
+    for query, content in zip(queries, contents, strict=True):
+        expected = shop.recommend(query.user, query.k, details=True)
+        assert entries(httpx.Response(200, json=content)) == rows(expected)
+        assert content["source"] == expected["source"][0]
 
 
 def test_says_when_a_list_is_the_popular_one(server):

@@ -25,7 +25,7 @@ FAST_SETTINGS: dict[str, dict[str, Any]] = {
     "sgl-nd": _SGL | {"rate": 0.05},  # An edge has two ends, so as many edges go.
     "sgl-rw": _SGL,
     "sgl-au": _fast(24, 0.04, 0, **_CALM),
-    "simgcl": _fast(32, 0.05, 1.5e-3, beta1=0.5, beta2=0.8),
+    "simgcl": _fast(32, 0.05, 1.5e-3, beta1=0.5, beta2=0.8, patience=64),
     "simgcl-au": _fast(32, 0.04, 0, **_CALM),
     "xsimgcl": _fast(32, 0.04, 1e-4),
     "softmax": _fast(64, 0.05, 0),
@@ -33,7 +33,7 @@ FAST_SETTINGS: dict[str, dict[str, Any]] = {
     "gcn": _fast(16, 0.04, 1e-3, weight_rate=0.003, patience=64),
     "gcmc": _fast(16, 0.04, 1e-3, weight_rate=0.003, patience=64),
     "pinsage": _fast(12, 0.03, 0, weight_rate=0.003, patience=64),
-    "ngcf": _fast(12, 0.04, 0.04, weight_rate=7e-4, init_scale=0.01, **_CALM) | {"patience": 96},
+    "ngcf": _fast(12, 0.04, 0.04, weight_rate=7e-4, init_scale=0.01, **_CALM),
     "lrgccf": _fast(8, 0.03, 0.02, **_CALM),
     "lightgcn-single": _fast(8, 0.2, 1e-4, **_CALM),
     "mf++": _fast(24, 0.03, 0, **_CALM),

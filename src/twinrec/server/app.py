@@ -19,9 +19,9 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from threadpoolctl import threadpool_limits
 
 from twinrec.errors import IgnoredItems, TwinrecError, Unknown
-from twinrec.recommender.model import Recommender
 from twinrec.server import schemas
 from twinrec.server.guard import Guard
+from twinrec.server.listing import Listing
 from twinrec.server.running import Settings
 from twinrec.server.schemas import K, Text
 from twinrec.server.watching import Served
@@ -40,6 +40,7 @@ def of_worker() -> FastAPI:
 
 def create_app(settings: Settings) -> FastAPI:
     served, registry = Served(settings), CollectorRegistry()
+    listing = Listing(served)
     page = files(__package__).joinpath("page.html").read_text("utf-8")
     is_current = Gauge(
         "twinrec_model_is_current",
@@ -66,28 +67,6 @@ def create_app(settings: Settings) -> FastAPI:
         dependencies=[Depends(HTTPBearer(auto_error=False))] if settings.api_key else [],
     )
 
-    def is_approximate(model: Recommender) -> bool:
-        return settings.approximate and model.index is not None
-
-    def recommended(request: schemas.ListQuery | schemas.ListBody) -> Response:
-        model = served.model
-        options = {key: getattr(request, key) for key in request.model_fields_set}
-        user = options.pop("user", None)
-        answer = model.answer([user], approximate=is_approximate(model), **options)
-        lists = answer.lists
-        ids = model.item_ids.take(lists.items, "").to_list()
-        rows = zip(ids, lists.ranks.tolist(), lists.scores.tolist(), strict=True)
-        entries = [{"item_id": item, "rank": rank, "score": score} for item, rank, score in rows]
-        if model.catalog is not None:
-            for entry, title in zip(entries, model.titles(ids), strict=True):
-                entry["title"] = title
-        is_blank = answer.asked.people.is_blank[0]
-        if is_blank or model.placed is not None:
-            for entry, source in zip(entries, model.sources(answer), strict=True):
-                entry |= {} if source == "model" else {"source": source}
-        source = "popular" if is_blank else "model"
-        return _json({"items": entries, "source": source, "ignored": answer.ignored})
-
     def explained(user: Any, item: Any, history: Any) -> Response:
         model = served.model
         parts = model.explain([user], item, history=history)
@@ -101,12 +80,12 @@ def create_app(settings: Settings) -> FastAPI:
     @app.get("/recommend", response_model=schemas.Recommendations, openapi_extra=described)
     async def recommend_for_a_user(request: Request) -> Response:
         """A user's best unseen items. An unknown user gets the popular ones."""
-        return recommended(schemas.ListQuery.of(request.scope["query_string"]))
+        return _json(await listing.answer(schemas.ListQuery.of(request.scope["query_string"])))
 
     @app.post("/recommend", response_model=schemas.Recommendations)
     async def recommend(body: schemas.ListBody) -> Response:
         """The best items for a history, a user, or both, under any filters."""
-        return recommended(body)
+        return _json(await listing.answer(body))
 
     @app.get("/similar", response_model=schemas.Entries)
     async def similar(item: Text, k: K = 10) -> Response:
@@ -137,7 +116,7 @@ def create_app(settings: Settings) -> FastAPI:
             status="ok",
             version=served.version,
             is_current=served.refused is None,
-            approximate=is_approximate(served.model),
+            approximate=served.is_approximate(served.model),
         )
 
     @app.get("/metrics", response_class=PlainTextResponse)

@@ -25,6 +25,9 @@ class Served:
         self.version = 1  # Counts the models that this worker has served.
         self.refused: str | None = None  # Why the folder's model is not the one in service.
 
+    def is_approximate(self, model: Recommender) -> bool:
+        return self._settings.approximate and model.index is not None
+
     async def watch(self) -> None:
         while True:
             await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
@@ -48,8 +51,7 @@ class Served:
         with FileLock(self._settings.scratch / "lock"):
             model = Recommender.read(self._settings.folder, copies)
         # A trial, which also builds what the first request would have waited for.
-        approximate = self._settings.approximate and model.index is not None
-        model.recommend([model.users[0], None], deny=[""], approximate=approximate)
+        model.recommend([model.users[0], None], deny=[""], approximate=self.is_approximate(model))
         return model
 
     def _signature(self) -> list[tuple[str, int, int, int]]:
