@@ -40,16 +40,28 @@ def measure_accuracy(folder):
     whole = twinrec.fit(data, config=CONFIG, out=folder)
     test = read_test("yelp2018", whole.data)
 
-    left_out = (np.random.default_rng(0).random(len(data.user_ids)) < 0.1)[data.pair_users()]
-    others, strangers = (data.select(keep).compact() for keep in (~left_out, left_out))
-    theirs = test.to_frame().filter(pl.col("user_id").is_in(strangers.user_ids.values.to_list()))
+    # Two models each leave out another tenth of the users, so both have as much to learn from.
+    tenths = np.random.default_rng(0).integers(10, size=len(data.user_ids))[data.pair_users()]
+    groups = [data.select(tenths == number).compact() for number in (0, 1)]
+    models = [twinrec.fit(data.select(tenths != n).compact(), config=CONFIG) for n in (0, 1)]
 
     def recall(lists):
-        hits = theirs.join(lists, ["user_id", "item_id"], "left")
+        hits = (
+            test.to_frame()
+            .join(lists, "user_id", "semi")
+            .join(lists, ["user_id", "item_id"], "left")
+        )
         return hits.group_by("user_id").agg(pl.col("rank").is_not_null().mean())["rank"].mean()
 
-    folded = twinrec.fit(others, config=CONFIG).recommend(history=strangers, k=20, details=True)
-    recalls = recall(folded), recall(whole.recommend(strangers.user_ids.values, 20))
+    recalls = [
+        recall(
+            pl.concat(
+                m.recommend(history=g, k=20, details=True)
+                for m, g in zip(each, groups, strict=True)
+            )
+        )
+        for each in (models, models[::-1], [whole, whole])
+    ]
 
     is_old = without_some_news(data)
     old = twinrec.fit(data.select(is_old).compact(), config=CONFIG)
@@ -148,7 +160,11 @@ def save_without_a_user(folder, out):
 
 def figures(folder):
     (strangers, updated, seconds), _ = in_a_new_process(measure_accuracy, folder / "model")
-    for name, pair, floor in ("Strangers", strangers, 0.98), ("Update", updated, 0.99):
+    for name, pair, floor in (
+        ("Strangers, beside as much data", strangers[:2], 0.98),
+        ("Strangers, beside every user's data", strangers[::2], 0.98),
+        ("Update", updated, 0.99),
+    ):
         detail = "{:.4f} against {:.4f}".format(*pair)
         yield Figure(f"{name}: share of the recall@20", pair[0] / pair[1], floor, detail=detail)
     detail = "{:.1f} s against {:.1f} s".format(*seconds)

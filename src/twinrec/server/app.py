@@ -1,6 +1,7 @@
 """The routes. Each runs on the event loop, since a thread costs more than a list does."""
 
 import asyncio
+import gc
 import json
 import os
 import warnings
@@ -35,6 +36,7 @@ _PAGE_POLICY = (
 def of_worker() -> FastAPI:
     threadpool_limits(1)  # Workers are the parallelism, and idle BLAS threads spin.
     warnings.simplefilter("ignore", IgnoredItems)
+    gc.freeze()  # A full collection of the imports' objects would hold up every request.
     return create_app(Settings.of_worker())
 
 

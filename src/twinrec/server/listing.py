@@ -26,11 +26,9 @@ class Listing:
         if request.k not in self._waiting:
             # After the requests that this turn of the loop has read. None waits for more.
             loop.call_soon(self._rank_waiting, request.k)
-        self._waiting.setdefault(request.k, []).append(
-            (request.user, future := loop.create_future())
-        )
-        content: Content = await future
-        return content
+        future: asyncio.Future[Content] = loop.create_future()
+        self._waiting.setdefault(request.k, []).append((request.user, future))
+        return await future
 
     def _rank_waiting(self, k: int) -> None:
         users, futures = zip(*self._waiting.pop(k), strict=True)
