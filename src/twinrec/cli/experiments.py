@@ -184,7 +184,7 @@ def reproduce(
 
     if not study:
         emit([twinrec.studies(data, **given(reading))], None, None)
-        say(f"Minutes are for {data or 'yelp2018'} on two cores. Studies in one folder share runs.")
+        say(f"Minutes are for {data or 'yelp2018'} on one core. Studies in one folder share runs.")
         return
     if data is None or out is None:
         raise TwinrecError("a study needs --data, such as yelp2018 or a log, and --out DIR")

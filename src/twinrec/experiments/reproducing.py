@@ -33,7 +33,7 @@ _PAGE = TypeAdapter(Page)
 
 
 def studies(data: Any = None, **reading: Any) -> pl.DataFrame:
-    """Each study, with about how many minutes it takes on two cores: on `data`, or on Yelp2018."""
+    """Each study, with about how many minutes it takes on one core: on `data`, or on Yelp2018."""
     size = 1 if data is None else read(data, **reading).matrix.nnz / TIMED_PAIRS
     rows = []
     for name, study in STUDIES.items():

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,7 +60,10 @@ def ask(
             raise TwinrecError(
                 "a history is a flat list of ids; for many, give a frame or a dict"
             ) from None
-        items, starts = np.concatenate([np.zeros(0, int), *found]), np.cumsum([0, *map(len, found)])
+        items, starts = (
+            np.concatenate([np.zeros(0, int), *found]),
+            np.array([0, *accumulate(map(len, found))]),
+        )
         weights = np.ones(len(items), np.float32)
 
     fresh, ignored = _known_part(items, starts, weights, len(item_ids))
@@ -88,7 +92,7 @@ def _known_part(
 ) -> tuple[sparse.csr_array, Positions]:
     """The matrix of the known items, and each row's number of unknown ones."""
     known = items >= 0
-    kept = np.append(0, known.cumsum())[starts]
+    kept = known.nonzero()[0].searchsorted(starts)
     lost = starts - kept
     matrix = sparse.csr_array((weights[known], items[known], kept), (len(starts) - 1, n_items))
     if not matrix.has_canonical_format:  # 17 and "17" are one item.

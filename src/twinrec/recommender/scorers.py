@@ -197,7 +197,9 @@ SCORERS: dict[str, type[Scorer]] = {kind.__name__: kind for kind in (Vectors, Pr
 def received(rows: sparse.csr_array, messages: Scores) -> Scores:
     """Each row's weighted sum of its columns' messages, over the root of its total weight."""
     sums: Scores = rows @ messages
-    totals = np.append(0, rows.data.cumsum(dtype=np.float64))[rows.indptr]
+    totals = np.zeros(len(rows.data) + 1)
+    rows.data.cumsum(dtype=np.float64, out=totals[1:])
+    totals = totals[rows.indptr]
     sums /= np.sqrt(np.maximum(totals[1:] - totals[:-1], 1e-12))[:, None]
     return sums
 
