@@ -46,7 +46,7 @@ def test_training_on_keeps_the_ids_and_the_space(model, cli):
     model.save("model")
     NEWS.write_csv("new.csv")
     outcome = cli("update", "model", "new.csv", "--out", "model")
-    assert "New pairs: 6; users: 1; items: 1. Epochs trained: 2." in outcome.err
+    assert "New pairs: 6; users: 1; items: 1. Epochs trained: 1." in outcome.err
     new = twinrec.load("model")
     assert new.items.to_list() == [*model.items, "i122"]
     before, after = model.ranker.scorers[0].unit_items, new.ranker.scorers[0].unit_items

@@ -24,8 +24,8 @@ from twinrec.training.run import Run
 
 # An update's share of the first training's epochs and of its rate: the least, and for each unit
 # of the pairs' share that is new.
-_LEAST_EPOCHS, _EPOCHS_PER_NEW = 0.15, 2
-_LEAST_RATE, _RATE_PER_NEW = 0.6, 2
+_LEAST_EPOCHS, _EPOCHS_PER_NEW = 0.1, 2
+_LEAST_RATE, _RATE_PER_NEW = 0.3, 2
 
 
 def update(
