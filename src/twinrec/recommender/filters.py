@@ -34,6 +34,15 @@ def matching(catalog: pl.DataFrame | None, where: Any) -> Mask:
     return np.asarray(np.logical_and.reduce(tests))
 
 
+def holds_values(cells: pl.Series) -> bool:
+    return not cells.dtype.is_nested() and cells.dtype not in (pl.Binary, pl.Duration)
+
+
+def groups_of(cells: pl.Series) -> Positions:
+    """A number from 1 for each distinct value, and 0 for an empty cell."""
+    return _comparable(cells).replace("", None).rank("dense").fill_null(0).cast(pl.Int64).to_numpy()
+
+
 class Cap(NamedTuple):
     """At most `most` items from each group. Group 0, of the empty cells, has no cap."""
 
@@ -46,8 +55,7 @@ class Cap(NamedTuple):
         text = "{}={}".format(*next(iter(cap.items()))) if is_one else cap
         if not isinstance(text, str) or not (found := re.match(CAP, text)):
             raise TwinrecError(f"a cap is one column and a count, as in category=2; not {cap!r}")
-        cells = comparable(_column(catalog, found[1].strip())).replace("", None)
-        return cls(cells.rank("dense").fill_null(0).cast(pl.Int64).to_numpy(), int(found[2]))
+        return cls(groups_of(_column(catalog, found[1].strip())), int(found[2]))
 
     def lists(
         self, rank: Callable[[Positions, int], Lists], count: int, k: int, denied: Mask | None
@@ -97,7 +105,7 @@ def _column(catalog: pl.DataFrame | None, name: str) -> pl.Series:
     if name not in catalog.columns:
         raise Unknown(f"the model has no item column {name!r}; it has {', '.join(catalog.columns)}")
     cells = catalog[name]
-    if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Duration):
+    if not holds_values(cells):
         raise TwinrecError(f"the item column {name!r} is of type {cells.dtype}, and not of values")
     return cells
 
@@ -106,15 +114,15 @@ def _text(cells: pl.Series) -> pl.Series:
     return cells.cast(pl.String).str.strip_chars().fill_null("")
 
 
-def comparable(cells: pl.Series) -> pl.Series:
+def _comparable(cells: pl.Series) -> pl.Series:
     """Cells as text, in which Books is books and 5.0 is 5."""
     text = _text(cells).str.to_lowercase()
     return text.str.replace(r"^(-?\d+)(?:\.0+|(\.\d*[1-9])0+)$", "${1}${2}")
 
 
 def _among(cells: pl.Series, values: list[str]) -> Mask:
-    wanted = comparable(pl.Series(values, dtype=pl.String)).to_list()
-    return comparable(cells).is_in(wanted).to_numpy()
+    wanted = _comparable(pl.Series(values, dtype=pl.String)).to_list()
+    return _comparable(cells).is_in(wanted).to_numpy()
 
 
 def _compared(cells: pl.Series, compare: Callable[[Any, Any], Any], value: str) -> Mask:

@@ -14,7 +14,7 @@ from twinrec.data.merging import enlarged, merged
 from twinrec.data.reading import read_test
 from twinrec.errors import TwinrecError
 from twinrec.recommender.contents import TABLE, Contents
-from twinrec.recommender.filters import comparable
+from twinrec.recommender.filters import groups_of, holds_values
 from twinrec.recommender.ranker import Mask, Ranker
 from twinrec.recommender.scorers import Mix, Vectors
 
@@ -158,11 +158,10 @@ def _has_no_events(model: Contents) -> Mask:
 
 def _mix(catalog: pl.DataFrame, has_none: Mask) -> Mix:
     """A group is the items with one value in one column. A smaller group weighs more."""
-    blocks = []
+    blocks: list[sparse.csr_array] = []
     for cells in catalog:
-        if not cells.dtype.is_nested() and cells.dtype not in (pl.Binary, pl.Duration):
-            text = comparable(cells).replace("", None)
-            groups = text.rank("dense").fill_null(0).to_numpy()
+        if holds_values(cells):
+            groups = groups_of(cells)
             places = np.arange(len(groups) + 1)
             blocks.append(
                 sparse.csr_array((np.ones(len(groups), np.float32), groups, places))[:, 1:]
