@@ -59,6 +59,11 @@ class Graph:
         """Return the users' rows and the items' rows."""
         return vectors.split_with_sizes([self.n_users, self.n_items])
 
+    def mean_square_eigenvalue(self) -> Tensor:
+        """The trace of A² over the number of nodes, with a pair's weight counted once."""
+        inverse = self._scale.square()
+        return (inverse * self._sum_neighbours(inverse.to(self.dtype))).sum() / self.n_nodes
+
     def scaled(self, scale: Tensor) -> Self:
         """Return the graph S B S, where the diagonal of S is `scale`, of shape (nodes, 1)."""
         graph = copy.copy(self)

@@ -43,6 +43,9 @@ class Schedule(Part):
     step_size: int | None = Field(
         default=None, ge=1, description="Pairs that earn a step, so that a small log takes fewer."
     )
+    denoise: float = Field(
+        default=0, ge=0, description="Filters the trained table, for strangers' sake. 0 is none."
+    )
     patience: int = Field(
         default=1000,
         ge=1,

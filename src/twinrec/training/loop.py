@@ -20,6 +20,7 @@ from twinrec.recipes.recipe import Recipe
 from twinrec.recommender.contents import TABLE
 from twinrec.recommender.scorers import Vectors
 from twinrec.training.adam import Adam
+from twinrec.training.denoising import denoised
 from twinrec.training.hardware import Hardware
 from twinrec.training.sampling import Sampler
 
@@ -149,6 +150,8 @@ class Trainer:
         if self._means:
             weights = {name: self._means[f"weights/{name}"] for name in self.network.weights}
             network = network.but(table=self._means[TABLE], weights=weights)
+        if with_messages and (strength := self.recipe.schedule.denoise):
+            network = network.but(table=denoised(network.table, graph, strength))
         output = encoded = network.encode()
         for objective in self._objectives:
             output = objective.deliver(network, output)

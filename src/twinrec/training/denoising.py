@@ -1,0 +1,28 @@
+"""Taking out of a table what the training graph cannot see."""
+
+import torch
+from torch import Tensor
+
+from twinrec.nn.graph import Graph
+
+_ITERATIONS = 12
+
+
+def denoised(table: Tensor, graph: Graph, strength: float) -> Tensor:
+    """Return A²(A² + λ)⁻¹ · table, where λ is `strength` times A²'s mean eigenvalue.
+
+    Large steps leave noise in the directions that A all but removes. It cancels over the histories
+    of the training graph and over no other, so it costs only strangers their accuracy.
+    """
+    ridge = strength * graph.mean_square_eigenvalue()
+    # Conjugate gradients.
+    solution, residual = torch.zeros_like(table), graph.propagate(table, 2, 2)
+    direction, error = residual.clone(), residual.square().sum()
+    for _ in range(_ITERATIONS):
+        product = graph.propagate(direction, 2, 2).add_(direction * ridge)
+        length = error / (direction * product).sum().clamp_min(1e-30)
+        solution.addcmul_(direction, length)
+        residual.addcmul_(product, -length)
+        before, error = error, residual.square().sum()
+        direction.mul_(error / before.clamp_min(1e-30)).add_(residual)
+    return solution
