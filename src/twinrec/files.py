@@ -1,11 +1,12 @@
 """Writing a file so that it is whole or absent, whatever happens."""
 
+import json
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from twinrec.errors import TwinrecError
 
@@ -54,3 +55,12 @@ def _sync(path: Path, flags: int) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def flat_toml(values: Mapping[str, Any], *comments: str) -> str:
+    """JSON's strings, numbers and booleans are TOML's too. A setting reads "none" as None."""
+    lines = [
+        f'"{key}" = {json.dumps("none" if value is None else value, ensure_ascii=False)}'
+        for key, value in values.items()
+    ]
+    return "\n".join([*(f"# {comment}" for comment in comments), *lines, ""])

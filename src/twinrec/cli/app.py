@@ -45,7 +45,7 @@ def demo() -> None:
     lists = model.recommend("ann", k=5).select("rank", "item_id", "score")
     show_table(lists.columns, lists.rows(), results)
     say(console=results)
-    show_summary(model.recipe, model.summary, results)
+    show_summary(model.recipe, model.summary, results, candidates=False)
     say(console=results)
     say("Next: twinrec train YOUR.csv --out model", results)
 
@@ -66,7 +66,7 @@ def split(
     /,
     *,
     out: Path,
-    by: Literal["random", "last", "time"] | None = None,
+    by: Literal["random", "last", "latest", "time"] | None = None,
     test_size: float = 0.2,
     seed: int = 0,
     repeats: Flag = False,
@@ -113,6 +113,7 @@ def train(
     config: Path | None = None,
     set: Sets = None,
     schedule: Literal["fast", "paper"] | None = None,
+    budget: str | None = None,
     epochs: int | None = None,
     dim: int | None = None,
     seed: int | None = None,
@@ -129,11 +130,12 @@ def train(
 
     Args:
         out: The model's folder. By default twinrec-model, if there is no model there yet.
-        model: A preset from twinrec models. By default, twincl.
+        model: A preset from twinrec models. By default auto, or twincl on the paper schedule.
         config: A TOML file of settings.
         schedule: fast, the default, or the paper's update step for step.
-        epochs: Train this many on every row. By default, validation data decides.
-        dim: The length of a vector. By default, 64.
+        budget: For auto, about how long to take on two cores, as in 30s or 1h.
+        epochs: Train this many on every row, with no search. By default, validation data decides.
+        dim: The length of a vector. By default, auto chooses, and most presets have 64.
         seed: Fixes every random choice. By default, 0.
         test: A log to report metrics on. It has no effect on the model.
         items: A file of titles and other item columns, to keep with the model.
@@ -147,9 +149,8 @@ def train(
     from twinrec.recommender.storage import ModelFolder
     from twinrec.training.fitting import fit
 
-    recipe = resolve(
-        model, config, settings_of(set, schedule=schedule, epochs=epochs, dim=dim, seed=seed)
-    )
+    changes = settings_of(set, schedule=schedule, budget=budget, epochs=epochs, dim=dim, seed=seed)
+    recipe = resolve(model, config, changes)
     folder = ModelFolder(out or "twinrec-model")
     folder.require_writable()
     if out is None and folder.manifest.exists():
@@ -175,6 +176,8 @@ def train(
         raise
     show_summary(trained.recipe, trained.summary, results)
     say(f"Saved to {folder.path}.")
+    if trained.summary["auto"]:
+        say(f"To train again with no search, add --config {folder.recipe}.")
 
 
 @app.command(sort_key=6)

@@ -53,7 +53,7 @@ def compare(
     seeds: Seeds = 1,
     lists: list[str] | None = None,
     metric: Metric = "recall@20",
-    by: Literal["random", "last", "time"] | None = None,
+    by: Literal["random", "last", "latest", "time"] | None = None,
     test_size: float | None = None,
     repeats: Repeats = False,
     settings: Settings = None,

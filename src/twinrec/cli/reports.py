@@ -6,7 +6,12 @@ from rich.console import Console
 
 from twinrec.cli.terminal import results, say, show_table
 
-_SPLITS = {"random": "at random", "last": "as each user's last", "time": "after a cut in time"}
+_SPLITS = {
+    "random": "at random",
+    "last": "as each user's last",
+    "latest": "as each user's latest",
+    "time": "after a cut in time",
+}
 
 
 def log_line(facts: dict[str, Any]) -> str:
@@ -43,7 +48,9 @@ def show_log(facts: dict[str, Any]) -> None:
             say(f"{name:<16}{value}", results)
 
 
-def show_summary(recipe: dict[str, Any], summary: dict[str, Any], console: Console) -> None:
+def show_summary(
+    recipe: dict[str, Any], summary: dict[str, Any], console: Console, candidates: bool = True
+) -> None:
     name, validation, test = recipe["name"], summary["validation"], summary["test"]
     length = ""
     if recipe["encoder"]:
@@ -52,6 +59,8 @@ def show_summary(recipe: dict[str, Any], summary: dict[str, Any], console: Conso
             f" for {summary['epochs']} epochs{chosen} on the {recipe['schedule']['name']} schedule"
         )
     say(f"Trained {name}{length} in {summary['seconds']:.1f} s ({summary['device']}).", console)
+    if choice := summary["auto"]:
+        _show_choice(recipe, choice, console, candidates)
     if validation:
         say(
             f"Validation, before training on every pair: {validation['pairs']:,} pairs of "
@@ -93,6 +102,34 @@ def metric_rows(metrics: dict[str, float]) -> tuple[list[str], list[list[Any]]]:
     names, cutoffs = (list(dict.fromkeys(part)) for part in zip(*keys, strict=True))
     rows = [[name, *(metrics[f"{name}@{k}"] for k in cutoffs)] for name in names]
     return ["metric", *(f"@{k}" for k in cutoffs)], rows
+
+
+def _show_choice(
+    recipe: dict[str, Any], choice: dict[str, Any], console: Console, candidates: bool
+) -> None:
+    budget = f"a budget of {choice['budget']:.0f} s"
+    if not choice["candidates"]:
+        say(f"There was no search, with this log and {budget}.", console)
+    elif candidates:
+        sample = f", on {choice['share']:.1%} of the users" if choice["share"] < 1 else ""
+        say(f"Tried with {budget}{sample}, each from the best before it:", console)
+        rows = [
+            [_listed(each["move"]) or "the first settings", each["ndcg@20"], "kept" * each["kept"]]
+            for each in choice["candidates"]
+        ]
+        show_table(["change", "ndcg@20", ""], rows, console)
+    softmax, *_ = recipe["objectives"]
+    loss = f"softmax at temperature {softmax['temperature']}" if softmax["weight"] else "twincl's"
+    others = {each["type"]: each["weight"] for each in recipe["closed_forms"] if each["weight"]}
+    say(
+        f"Chosen: vectors of {recipe['dim']} dimensions (depth {recipe['encoder']['layers']}, "
+        f"loss {loss}) with weight 1, beside {_listed(others) or 'nothing'}.",
+        console,
+    )
+
+
+def _listed(values: dict[str, Any]) -> str:
+    return ", ".join(f"{key} {value}" for key, value in values.items())
 
 
 def _show_metrics(name: str, both: dict[str, Any], console: Console) -> None:

@@ -75,7 +75,10 @@ def export(folder: Folder, /, *, out: Path, format: Literal["parquet", "npy"] = 
         out: The folder for the files.
         format: Parquet, or NumPy arrays.
     """
-    say(f"Wrote {', '.join(map(str, twinrec.load(folder).export(out, format)))}.")
+    model = twinrec.load(folder)
+    say(f"Wrote {', '.join(map(str, model.export(out, format)))}.")
+    if left_out := model.left_out():
+        say(left_out)
 
 
 @app.command(sort_key=14)

@@ -33,10 +33,9 @@ class Report:
 
 @dataclass(frozen=True)
 class Timeline:
-    """For each pair, in the matrix's order: its first time, its first row, and its last time."""
+    """For each pair, in the matrix's order: its first time and its last."""
 
     microseconds: NDArray[np.int64]
-    rows: NDArray[np.int32]
     latest: NDArray[np.int64]
 
 
@@ -49,6 +48,7 @@ class Interactions:
     matrix: sparse.csr_array
     timeline: Timeline | None = None
     report: Report = field(default_factory=Report)
+    rows: NDArray[np.int32] | None = None  # Each pair's first row in the log.
 
     def __repr__(self) -> str:
         users, items = self.matrix.shape
@@ -64,13 +64,26 @@ class Interactions:
         """The user of each pair. `matrix.indices` is its item."""
         return np.repeat(np.arange(len(self.user_ids), dtype=np.int32), np.diff(self.matrix.indptr))
 
+    def sequence(self) -> list[NDArray[Any]]:
+        """Keys for `np.lexsort` that put the pairs in order of time, and then of row."""
+        keys = self.rows, self.timeline.microseconds if self.timeline else None
+        return [key for key in keys if key is not None]
+
     def select(self, keep: NDArray[np.bool_]) -> Self:
         """Keep some pairs, and every id at its position."""
         matrix, timeline = self.matrix, self.timeline
         starts = np.searchsorted(np.flatnonzero(keep), matrix.indptr).astype(np.int32)
         kept = sparse.csr_array((matrix.data[keep], matrix.indices[keep], starts), matrix.shape)
         timeline = timeline and Timeline(*(column[keep] for column in vars(timeline).values()))
-        return replace(self, matrix=kept, timeline=timeline)
+        rows = None if self.rows is None else self.rows[keep]
+        return replace(self, matrix=kept, timeline=timeline, rows=rows)
+
+    def sample(self, share: float, seed: int) -> Self:
+        """About this share of the users, with all their pairs."""
+        if share >= 1:
+            return self
+        keep = np.random.default_rng(seed).random(len(self.user_ids)) < share
+        return self.select(np.repeat(keep, np.diff(self.matrix.indptr))).compact()
 
     def compact(self) -> Self:
         """Drop the users and items that have no pair."""
@@ -90,7 +103,7 @@ class Interactions:
         )
 
     def to_frame(self) -> pl.DataFrame:
-        """One row a pair: user_id, item_id, and any time and weight. In time order, if any."""
+        """One row a pair: user_id, item_id, and any time and weight. In order of time or row."""
         frame = pl.DataFrame(
             {
                 "user_id": self.user_ids.values.gather(self.pair_users()),
@@ -103,8 +116,7 @@ class Interactions:
         if self.timeline is not None:
             times = self.timeline.microseconds
             frame = frame.with_columns(time=pl.Series(times.view("datetime64[us]")))
-            frame = frame[np.lexsort((self.timeline.rows, times))]
-        return frame
+        return frame[np.lexsort(keys)] if (keys := self.sequence()) else frame
 
     def fingerprint(self) -> str:
         """A digest of the ids, pairs, weights and times."""

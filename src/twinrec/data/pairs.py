@@ -31,7 +31,7 @@ def distinct_pairs(events: Events) -> Interactions:
     keys |= events.items[keep]
     del events.items
 
-    order = _sort(keys, with_order=times is not None or amounts is not None)
+    order = _sort(keys)
     is_first = np.append(True, keys[1:] != keys[:-1])
     starts = np.searchsorted(keys, np.arange(shape[0] + 1, dtype=np.int64) << item_bits)
     starts -= np.searchsorted(np.flatnonzero(~is_first), starts)
@@ -47,35 +47,32 @@ def distinct_pairs(events: Events) -> Interactions:
         weights[:] = np.log2(1 + totals)
     if times is not None:
         firsts, times = np.flatnonzero(is_first), times[order]
-        rows = np.minimum.reduceat(order, firsts)
         earliest = np.minimum.reduceat(times, firsts)
         latest = earliest if is_first.all() else np.maximum.reduceat(times, firsts)
-        timeline = Timeline(earliest, rows, latest)
+        timeline = Timeline(earliest, latest)
         if half_life := events.reading.half_life_seconds:
             weights *= _fade(latest, half_life)
 
     weights = weights.clip(LIGHTEST, out=weights)
     matrix = sparse.csr_array((weights, items, starts.astype(np.int32)), shape)
-    data = Interactions(events.user_ids, events.item_ids, matrix, timeline, events.report)
+    ids, rows = (events.user_ids, events.item_ids), order[is_first]
+    data = Interactions(*ids, matrix, timeline, events.report, rows)
     if events.reading.half_life:
         data.require_timeline("--half-life")
     return data
 
 
-def _sort(keys: NDArray[np.int64], with_order: bool) -> NDArray[np.int32]:
-    """Sort in place and, if asked, return the rows that the keys came from."""
-    row_bits = len(keys).bit_length() * with_order
+def _sort(keys: NDArray[np.int64]) -> NDArray[np.int32]:
+    """Sort in place, and return the rows that the keys came from, in order among equal keys."""
+    row_bits = len(keys).bit_length()
     if int(keys.max()).bit_length() + row_bits > 63:
-        order = keys.argsort().astype(np.int32)
+        order = keys.argsort(kind="stable").astype(np.int32)
         keys.sort()
         return order
     # Sorting values is ten times as fast as argsort, so the row rides in the key's low bits.
-    if with_order:
-        keys <<= row_bits
-        keys |= np.arange(len(keys), dtype=np.int32)
+    keys <<= row_bits
+    keys |= np.arange(len(keys), dtype=np.int32)
     keys.sort()
-    if not with_order:
-        return np.empty(0, np.int32)
     order = keys.astype(np.int32) & ((1 << row_bits) - 1)
     keys >>= row_bits
     return order

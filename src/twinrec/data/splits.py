@@ -5,11 +5,13 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from twinrec.data.interactions import Interactions
 from twinrec.errors import TwinrecError
 
-Method = Literal["random", "last", "time"]
+Method = Literal["random", "last", "latest", "time"]
 
 
 def split(
@@ -24,6 +26,7 @@ def split(
 
     - "random": about `test_size` of each user's pairs. Every user keeps one for training.
     - "last": the latest pair of each user who has two or more.
+    - "latest": about `test_size` of each user's pairs, the latest by time or else by row.
     - "time": every pair that first happened after one cut, which leaves about `test_size`.
 
     The default is "time" when the log has a time column, and "random" when it has none. With
@@ -62,23 +65,39 @@ def held_out(data: Interactions, by: Method, share: float, seed: int) -> NDArray
         return _after_cut(data.require_timeline("a split in time").microseconds, share)
 
     users, degrees = data.pair_users(), np.diff(data.matrix.indptr)
-    if by == "last":
-        timeline = data.require_timeline("leave-last-out")
-        order = np.lexsort((timeline.rows, timeline.microseconds, users))
-        counts = np.ones_like(degrees)
-    elif by == "random":
-        if seed < 0:
-            raise TwinrecError("the seed cannot be negative")
-        random = np.random.default_rng(seed)
+    if seed < 0:
+        raise TwinrecError("the seed cannot be negative")
+    random = np.random.default_rng(seed)
+    if by == "random":
         order = np.argsort(users + random.random(len(users)) / 2)
-        # Rounded up or down at random, so that light users give their share too.
-        counts = (degrees * share + random.random(len(degrees))).astype(degrees.dtype)
+    elif by in ("last", "latest"):
+        if by == "last" or data.rows is None:
+            data.require_timeline("leave-last-out")
+        order = _in_sequence(data)
     else:
-        raise TwinrecError(f"a split is by random, last or time; not {by!r}")
+        raise TwinrecError(f"a split is by random, last, latest or time; not {by!r}")
+    # Rounded up or down at random, so that light users give their share too.
+    counts = 1 if by == "last" else (degrees * share + random.random(len(degrees))).astype(int)
     first_held = data.matrix.indptr[1:] - np.minimum(counts, degrees - 1)
     held = np.empty(len(users), bool)
     held[order] = np.arange(len(users)) >= first_held[users]
     return held
+
+
+def has_sequence(data: Interactions) -> bool:
+    """Whether users' pairs have an order of their own, which in a log sorted by item they lack."""
+    if not data.sequence():
+        return False
+    items = data.matrix.indices[_in_sequence(data)]
+    follows = np.flatnonzero(np.diff(data.pair_users()) == 0)
+    steps = np.ones(len(follows), bool), (items[follows], items[follows + 1])
+    # One order of the items fits every user exactly when the steps between items have no cycle.
+    graph = sparse.csr_array(steps, (len(data.item_ids),) * 2)
+    return bool(connected_components(graph, connection="strong")[0] < len(data.item_ids))
+
+
+def _in_sequence(data: Interactions) -> NDArray[np.intp]:
+    return np.lexsort((*data.sequence(), data.pair_users()))
 
 
 def _after_cut(times: NDArray[np.int64], share: float) -> NDArray[np.bool_]:

@@ -15,6 +15,7 @@ BEST_ON_TEST_LABEL = "best epoch picked on the test file"
 _SPLITS = {
     "random": "a random {:.0%} of each user's pairs",
     "last": "each user's last pair",
+    "latest": "the latest {:.0%} of each user's pairs",
     "time": "the latest {:.0%} of the pairs, after one cut in time",
 }
 

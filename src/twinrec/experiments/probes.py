@@ -56,7 +56,8 @@ class Probe:
 
     def _test_epoch(self, trainer: Trainer) -> None:
         matrix = self._bench.train.matrix
-        ranker = Ranker(matrix, (trainer.vectors(), *trainer.recipe.fit_closed_forms(matrix)))
+        vectors = trainer.recipe.finished(trainer.vectors(), matrix)
+        ranker = Ranker(matrix, (vectors, *trainer.recipe.fit_closed_forms(matrix)))
         recall = self._test.evaluate(ranker, 20)["recall@20"]
         self.found["curve"].append([trainer.epoch, recall])
         if self._bench.picks_on_test and recall > self._best_recall:

@@ -166,6 +166,7 @@ class Trials:
             check = _CHECKS * trainer.done // (trainer.done + trainer.steps_left)
             if check > checked:
                 checked = check
-                yield check, validation.score((trainer.vectors(), *fitted), self._metric)
+                vectors = recipe.finished(trainer.vectors(), validation.matrix)
+                yield check, validation.score((vectors, *fitted), self._metric)
             if time.monotonic() > self._deadline:
                 return

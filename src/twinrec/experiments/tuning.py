@@ -1,6 +1,5 @@
 """`tune`: a search of a recipe's settings, on validation data alone."""
 
-import json
 import os
 import sys
 import time
@@ -15,7 +14,7 @@ from twinrec.data.reading import read
 from twinrec.errors import TwinrecError, require_extra
 from twinrec.experiments.runner import key_of
 from twinrec.experiments.sections import require_metric
-from twinrec.files import explaining_failure, write_text
+from twinrec.files import explaining_failure, flat_toml, write_text
 from twinrec.recipes.config import resolve
 from twinrec.recipes.recipe import Recipe
 from twinrec.recipes.settings import with_settings
@@ -23,7 +22,7 @@ from twinrec.training.hardware import Hardware
 from twinrec.training.length import WATCHED, Validation
 from twinrec.training.memory import require_memory
 
-_HEADER = "# Written by twinrec tune."
+_HEADER = "Written by twinrec tune."
 
 
 @dataclass(frozen=True, repr=False)
@@ -89,14 +88,7 @@ def tune(
         search.run(started, seconds, trials)
     chosen, answer = search.outcome()
     if path:
-        values = start | options | chosen
-        # JSON's strings, numbers and booleans are TOML's too.
-        lines = [
-            f'"{key}" = {json.dumps(value, ensure_ascii=False)}' for key, value in values.items()
-        ]
-        write_text(
-            path, "\n".join([_HEADER, f"# {answer}", *lines, ""]).replace("= null", '= "none"')
-        )
+        write_text(path, flat_toml(start | options | chosen, _HEADER, answer))
     return Tuned(with_settings(recipe, chosen), chosen, answer, search.frame())
 
 
@@ -109,7 +101,7 @@ def _starting_point(
     if out.suffix.lower() != ".toml":
         raise TwinrecError(f"{out} must end in .toml")
     with explaining_failure(out):
-        if out.exists() and not out.read_bytes().startswith(_HEADER.encode()):
+        if out.exists() and not out.read_bytes().startswith(f"# {_HEADER}".encode()):
             raise TwinrecError(f"{out} exists, and tune did not write it; choose another --out")
         out.parent.mkdir(parents=True, exist_ok=True)
     if config is None:

@@ -40,6 +40,11 @@ class Lists(NamedTuple):
             self.rows[entries], self.ranks[entries], self.items[entries], self.scores[entries]
         )
 
+    def share_of(self, other: "Lists") -> float:
+        """The share of the other's entries that these lists have too, in any order."""
+        theirs, ours = ((each.rows << 32) + each.items for each in (other, self))
+        return float(np.isin(theirs, ours).mean()) if len(theirs) else 1.0
+
     def of_rows(self, rows: Positions) -> "Lists":
         """These lists, which were ranked for `rows` of a larger call, in that call's numbers."""
         return self._replace(rows=rows[self.rows])
@@ -92,7 +97,7 @@ def top_k(
     if len(queries) <= size:
         return rank_blocks(range(1))[0]
     starts = range(0, len(queries), size)
-    threads = min(_threads.get() or pl.thread_pool_size(), len(starts))
+    threads = min(thread_count(), len(starts))
     ends = [len(starts) * thread // threads for thread in range(threads + 1)]
     shares = [starts[ends[thread] : ends[thread + 1]] for thread in range(threads)]
     with _blas_lock, _thread_pools().limit(limits=1, user_api="blas"):  # noqa: SIM117
@@ -109,6 +114,10 @@ def ranking_threads(threads: int | None) -> Iterator[None]:
         yield
     finally:
         _threads.reset(token)
+
+
+def thread_count() -> int:
+    return _threads.get() or pl.thread_pool_size()
 
 
 @cache

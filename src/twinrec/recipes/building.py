@@ -12,7 +12,7 @@ from typing import Any
 from twinrec import nn
 from twinrec.errors import TwinrecError
 from twinrec.nn.parts import Part
-from twinrec.recipes import closed_form
+from twinrec.recipes import blending, closed_form
 from twinrec.recipes.recipe import Recipe
 from twinrec.recipes.schedules import Schedule
 
@@ -25,7 +25,7 @@ def build(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
         source, _, attribute = name.rpartition(":")
         if source and source not in modules:
             modules[source] = _load(source, folder)
-        homes = [modules[source]] if source else [nn, closed_form]
+        homes = [modules[source]] if source else [nn, closed_form, blending]
         parts: dict[str, type[Part]] = {
             key: each for home in homes for key, each in vars(home).items() if _is_part(each)
         }
@@ -60,7 +60,8 @@ def rebuild(described: dict[str, Any]) -> Recipe:
         raise TwinrecError(
             f"the model has a part of your own, {own[1]}; give its recipe as --config"
         )
-    values = {key: value for key, value in described.items() if key not in ("type", "schedule")}
+    skipped = "type", "schedule", "auto"  # The choices are made.
+    values = {key: value for key, value in described.items() if key not in skipped}
     schedule = {key: value for key, value in described["schedule"].items() if key != "type"}
     return Recipe(schedule=Schedule(**schedule), **build(values, Path()))
 

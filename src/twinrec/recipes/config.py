@@ -11,9 +11,9 @@ from typing import Any
 
 from twinrec.errors import TwinrecError
 from twinrec.recipes.building import build
-from twinrec.recipes.presets import DEFAULT_MODEL, preset
+from twinrec.recipes.presets import DEFAULT_MODEL, PAPER_MODEL, preset
 from twinrec.recipes.recipe import Recipe
-from twinrec.recipes.schedules import FAST, schedule_named
+from twinrec.recipes.schedules import FAST, PAPER, schedule_named
 from twinrec.recipes.settings import with_settings
 
 _NOT_SETTINGS = re.compile(
@@ -49,11 +49,14 @@ def resolve(
     elif isinstance(model, Recipe):
         recipe = replace(model, schedule=schedule_named(schedule)) if schedule else model
     else:
-        recipe = preset(model or DEFAULT_MODEL, schedule or FAST.name)
+        default = PAPER_MODEL if schedule == PAPER.name else DEFAULT_MODEL
+        recipe = preset(model or default, schedule or FAST.name)
     if config is not None and parts:
         built = build(parts, Path(config).expanduser().parent)
         make = partial(replace, recipe) if model else partial(Recipe, schedule=recipe.schedule)
-        recipe = make(name=Path(config).stem, **built)
+        recipe = make(name=Path(config).stem, auto=None, **built)
+    if "budget" in changes and recipe.auto is None:
+        raise TwinrecError(f"--budget is for the model auto; to search {recipe.name}, use tune")
     return with_settings(recipe, {k: v for k, v in from_file.items() if k not in changes} | changes)
 
 

@@ -33,13 +33,14 @@ from twinrec.nn import (
     SymmetricContrast,
     Twin,
 )
-from twinrec.recipes.closed_form import ALS, Popularity
+from twinrec.recipes.blending import Blend
+from twinrec.recipes.closed_form import ALS, GraphFilter, ItemKNN, LowRank, Popularity
 from twinrec.recipes.fast_settings import FAST_SETTINGS
-from twinrec.recipes.recipe import Recipe
+from twinrec.recipes.recipe import Auto, Recipe
 from twinrec.recipes.schedules import FAST, PAPER, schedule_named
 from twinrec.recipes.settings import settings, with_settings
 
-DEFAULT_MODEL = "twincl"
+DEFAULT_MODEL, PAPER_MODEL = "auto", "twincl"
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,22 @@ _TWIN = Contrast(Main(), Twin(0.9), weight=0.5)
 _EDGES = Contrast(EdgeDrop(0.1), weight=0.1)
 _NOISE = Contrast(Noise(0.1), weight=0.5)
 
+# Where auto's search starts, and what it trains when there is none.
+_AUTO = Recipe(
+    LightGCN(2, first_layer=1),
+    (Softmax(0.115), AlignUniform(weight=0), Contrast(Main(), Twin(0.2), weight=0)),
+    (
+        ItemKNN(source=0.7, user=1, target=0.3, popularity=0.15, weight=0.3),
+        LowRank(64, iterations=3, popularity=0.1, length=-0.5, weight=0.15),
+        Popularity(weight=0.03),
+    ),
+    blend=Blend(popularity=0.03, length=-0.5, crowding=-0.05),
+    auto=Auto(),
+    validation_size=0.2,
+)
+
 PRESETS = {
+    "auto": Preset("Vectors blended with co-occurrence, all chosen on validation data", _AUTO),
     "twincl": _model(
         "LightGCN with alignment, uniformity and a momentum twin (Liu et al., 2024)",
         _FROM_1,
@@ -145,6 +161,18 @@ PRESETS = {
         for name, about in _GCL_BASELINES.items()
     },
     **{f"{name}++": _with_gcl_and_dcl(name, encoder) for name, encoder in _GCL_ENCODERS.items()},
+    "itemknn": Preset(
+        "Each item's nearest items by cosine (Deshpande and Karypis, 2004)",
+        Recipe(closed_forms=(ItemKNN(),)),
+    ),
+    "gfcf": Preset(
+        "A linear graph filter and an ideal low pass (Shen et al., 2021)",
+        Recipe(closed_forms=(GraphFilter(), LowRank(weight=0.3))),
+    ),
+    "chebycf": Preset(
+        "A Chebyshev graph filter and an ideal low pass (Kim et al., 2025)",
+        Recipe(closed_forms=(GraphFilter(8, 1.5, 0.4), LowRank(512, 0.4, weight=0.2))),
+    ),
     "popular": Preset(
         "The items with the most users, for everyone: the baseline",
         Recipe(closed_forms=(Popularity(),)),
@@ -161,7 +189,8 @@ def preset(name: str = DEFAULT_MODEL, schedule: str = FAST.name) -> Recipe:
     if not isinstance(name, str) or name not in PRESETS:
         raise TwinrecError(f"there is no model {name!r}; choose one of {', '.join(PRESETS)}")
     recipe = replace(PRESETS[name].published, name=name, schedule=schedule_named(schedule))
-    return with_settings(recipe, FAST_SETTINGS.get(name, {})) if recipe.schedule == FAST else recipe
+    changes = FAST_SETTINGS.get(name, {}) if recipe.schedule == FAST else {}
+    return replace(with_settings(recipe, changes), auto=recipe.auto)
 
 
 def preset_settings(name: str) -> list[dict[str, Any]]:

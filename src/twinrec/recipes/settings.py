@@ -47,8 +47,18 @@ def settings(recipe: Recipe) -> list[Setting]:
 
 def with_settings(recipe: Recipe, changes: Mapping[str, Any]) -> Recipe:
     """Change parameters by key. The part's name may be left out when only one part has the key."""
-    by_route = {find_setting(recipe, key).route: value for key, value in changes.items()}
+    found = [find_setting(recipe, key) for key in changes]
+    by_route = dict(zip((each.route for each in found), changes.values(), strict=True))
+    if recipe.auto:
+        keys = {each.key for each in found}.union(recipe.auto.given)
+        by_route["auto", "given"] = tuple(sorted(keys))
     return _rebuild(recipe, by_route)
+
+
+def differences(recipe: Recipe, base: Recipe) -> dict[str, Any]:
+    """The settings that lead from `base` to `recipe`."""
+    before = {each.key: each.value for each in settings(base)}
+    return {each.key: each.value for each in settings(recipe) if before.get(each.key) != each.value}
 
 
 def every_part(part: Part) -> list[Part]:

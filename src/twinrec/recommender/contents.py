@@ -10,13 +10,19 @@ import polars as pl
 from scipy import sparse
 
 from twinrec.data.ids import Ids
+from twinrec.files import flat_toml, write_text
 from twinrec.ranking.topk import Scores
 from twinrec.recommender.index import Index
+from twinrec.recommender.neighbours import Neighbours
+from twinrec.recommender.polynomial import Polynomial
 from twinrec.recommender.ranker import Mask, Ranker
-from twinrec.recommender.scorers import SCORERS
+from twinrec.recommender.scorers import Prior, Scorer, Vectors
 from twinrec.recommender.storage import ModelFolder
 
 TABLE = "table"  # In `learnt`: a row for each user, and then each item.
+_SCORERS: dict[str, type[Scorer]] = {
+    kind.__name__: kind for kind in (Vectors, Prior, Neighbours, Polynomial)
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,6 +71,10 @@ class Contents:
             "index": self.index and _taken_apart(self.index, "index", parts),
         }
         ModelFolder(folder).write(facts, {k: part for k, part in parts.items() if part is not None})
+        if choice := self.summary.get("auto"):
+            about = "What auto chose. With --config, it trains these settings and does no search."
+            text = flat_toml({"model": "auto", **choice["settings"]}, about)
+            write_text(ModelFolder(folder).recipe, text)
 
     @classmethod
     def read(cls, folder: str | os.PathLike[str], copies: Path | None = None) -> Self:
@@ -77,7 +87,7 @@ class Contents:
         users, items = Ids(parts["users"].to_series()), Ids(parts["items"].to_series())
         cells = parts["history.weights"], parts["history.items"], parts["history.starts"]
         scorers = tuple(
-            SCORERS[values.pop("type")](**values, **arrays(f"scorer{number}"))
+            _SCORERS[values.pop("type")](**values, **arrays(f"scorer{number}"))
             for number, values in enumerate(facts["scorers"])
         )
         return cls(

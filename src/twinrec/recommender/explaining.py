@@ -11,13 +11,16 @@ _ROUNDING = 1e-5  # Of the parts' total size. A smaller remainder is float32's, 
 
 def contributions(ranker: Ranker, person: People, item: int, item_ids: pl.Series) -> pl.DataFrame:
     scorers = (ranker.popular,) if person.is_blank[0] else ranker.scorers
-    parts, remainders = np.zeros(person.history.nnz, np.float32), {}
+    parts = np.zeros(person.history.nnz, np.float32)
+    remainders: dict[str, float] = {}
     for scorer in scorers:
         own = scorer.parts(person, item)
         parts += own
         rest = scorer.score_some(person, np.array([[item]])).item() - own.sum(dtype=float)
-        if abs(rest) > _ROUNDING * np.abs(own).sum() or not own.any():
-            remainders[scorer.remainder] = rest
+        if abs(rest) > _ROUNDING * np.abs(own).sum():
+            remainders[scorer.remainder] = remainders.get(scorer.remainder, 0) + rest
+    if not remainders and not parts.any():
+        remainders[scorers[0].remainder] = 0
     order = (-parts).argsort(kind="stable")[: len(parts) * parts.any()]
     return pl.DataFrame(
         [

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twinrec.errors import TwinrecError, require_extra
-from twinrec.ranking.topk import Lists, Positions, joined
+from twinrec.ranking.topk import Lists, joined
 from twinrec.recommender.people import People
 from twinrec.recommender.ranker import Mask, Ranker
 from twinrec.recommender.scorers import Vectors
@@ -71,6 +71,9 @@ class Index:
             seen = 0 if keep_seen else max(map(len, block.seen()), default=0)
             width = min(2 * k + 10 + min(seen, _MOST_SEEN), len(vectors.items))
             _, candidates = self._searcher.search(vectors.of(block), width, params=self._settings)
+            others = (scorer.propose(block, width) for scorer in ranker.scorers)
+            candidates = np.sort(np.hstack([candidates, *others]))
+            candidates[:, 1:][candidates[:, 1:] == candidates[:, :-1]] = -1
             candidates.sort(axis=1)
             lists = ranker.rank_among(block, candidates, k, keep_seen, denied)
             is_short = (np.bincount(lists.rows, minlength=len(rows)) < k) | block.is_blank
@@ -95,11 +98,7 @@ class Index:
         return other
 
     def _finds(self, ranker: Ranker, vectors: Vectors, people: People, exact: Lists) -> float:
-        def keys(lists: Lists) -> Positions:
-            return lists.rows * len(vectors.items) + lists.items
-
-        ours = self.rank(ranker, vectors, people, _K)
-        return float(np.isin(keys(exact), keys(ours)).mean()) if len(exact.rows) else 1.0
+        return self.rank(ranker, vectors, people, _K).share_of(exact)
 
     def _speedup(self, ranker: Ranker, vectors: Vectors, people: People) -> float:
         alone = [people.take(np.array([row])) for row in range(min(len(people), 50))]

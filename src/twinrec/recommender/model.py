@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import polars as pl
+from scipy import sparse
 
 from twinrec.data.catalog import title_column
 from twinrec.data.ids import Ids, as_list
@@ -25,9 +26,12 @@ from twinrec.recommender.export import write_vectors
 from twinrec.recommender.filters import Cap, matching
 from twinrec.recommender.growing import extended
 from twinrec.recommender.index import Index
-from twinrec.recommender.people import STRANGER
-from twinrec.recommender.ranker import Mask, nearest
+from twinrec.recommender.neighbours import Neighbours
+from twinrec.recommender.people import STRANGER, People
+from twinrec.recommender.ranker import Mask, Ranker, nearest
 from twinrec.recommender.scorers import Vectors
+
+_SAMPLE_USERS = 500
 
 
 class Answer(NamedTuple):
@@ -139,9 +143,17 @@ class Recommender(Contents):
         return contributions(self.ranker, asked.people, int(items[0]), self.items)
 
     def similar(self, items: Any, k: int = 10) -> pl.DataFrame:
-        """The k nearest by cosine to one item or each of many: similar_to, item_id, rank, score."""
-        vectors, asked = self._vectors("similar"), self.item_ids.require(items, "item")
-        lists = nearest(vectors.unit_items, asked, k)
+        """The k nearest by cosine to one item or each of many: similar_to, item_id, rank, score.
+
+        With neighbours and no vectors, it is the list for a history of that item alone.
+        """
+        asked = self.item_ids.require(items, "item")
+        if all(isinstance(scorer, Neighbours) for scorer in self.ranker.scorers):
+            alone = sparse.eye_array(len(self.item_ids), dtype=np.float32, format="csr")[asked]
+            people = People(np.full(len(asked), STRANGER), self.ranker.history, alone)
+            lists = self.ranker.rank(people, k)
+        else:
+            lists = nearest(self._vectors("similar").unit_items, asked, k)
         return self._frame(self.item_ids.take(asked[lists.rows], "similar_to"), "item_id", lists)
 
     def similar_users(self, users: Any, k: int = 10) -> pl.DataFrame:
@@ -219,11 +231,24 @@ class Recommender(Contents):
         return replace(self, index=Index.build(self.ranker, self._vectors("an index"), recall))
 
     def vectors(self, side: Literal["users", "items"]) -> pl.DataFrame:
-        """Each id with its `vector`. A user's score for an item is the dot product of theirs."""
+        """Each id with its `vector`. Scores are their dot products, plus what `left_out` names."""
         if side not in ("users", "items"):
             raise TwinrecError(f"the side is users or items, not {side!r}")
         rows = getattr(self._vectors("export"), side)
         return pl.DataFrame([getattr(self, side), pl.Series("vector", rows)])
+
+    def left_out(self) -> str | None:
+        """In a sentence, what the vectors alone lack of this model's score, if anything."""
+        vectors, (ranker, n_users) = self._vectors("export"), (self.ranker, len(self.user_ids))
+        others = [scorer.name for scorer in ranker.scorers if scorer is not vectors]
+        if not others:
+            return None
+        users = np.arange(0, n_users, -(-n_users // _SAMPLE_USERS))
+        alone = Ranker(ranker.history, (vectors,)).rank(users, 10)
+        return (
+            f"The vectors leave out the rest of the model's score ({', '.join(others)}), and alone "
+            f"they find {alone.share_of(ranker.rank(users, 10)):.0%} of its top 10."
+        )
 
     def export(
         self, folder: str | os.PathLike[str], format: Literal["parquet", "npy"] = "parquet"
@@ -243,7 +268,7 @@ class Recommender(Contents):
         for scorer in self.ranker.scorers:
             if isinstance(scorer, Vectors):
                 return scorer
-        raise Unknown(f"{self.recipe['name']} has no vectors for {purpose}; train twincl for that")
+        raise Unknown(f"{self.recipe['name']} has no vectors for {purpose}; train auto for that")
 
     def _ids_of(self, asked: Asked, rows: Positions) -> pl.Series:
         users = asked.people.users

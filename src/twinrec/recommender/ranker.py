@@ -22,7 +22,7 @@ class Ranker:
     @cached_property
     def popular(self) -> Prior:
         """The scorer for someone with no history."""
-        return Prior(self.history.sum(axis=0).astype(np.float32))
+        return Prior.of(self.history)
 
     def rank(
         self, who: Positions | People, k: int, keep_seen: bool = False, denied: Mask | None = None
@@ -34,8 +34,7 @@ class Ranker:
             block = people.take(rows)
             self.scorers[0].score(block, out)
             for scorer in self.scorers[1:]:
-                scorer.score(block, term := np.empty_like(out))
-                out += term
+                scorer.add(block, out)
             if block.is_blank.any():
                 out[block.is_blank] = self.popular.items
             if barred is not None:
@@ -69,7 +68,7 @@ class Ranker:
         def score(block: Positions, out: Scores) -> None:
             out[:] = 0
             for scorer in self.scorers:
-                scorer.score_users(block, term := np.empty_like(out))
+                scorer.score_users(self.history, block, term := np.empty_like(out))
                 out += term
             if not keep_seen:
                 out[self._by_item[block].nonzero()] = EXCLUDED

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import ClassVar, Self, cast
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from scipy import sparse
@@ -16,6 +16,7 @@ from twinrec.recommender.people import STRANGER, People
 class Scorer:
     """Its fields are arrays or plain values, and they are all that is saved."""
 
+    name: ClassVar[str]  # What to call its share of a score.
     user_rows: ClassVar[tuple[str, ...]] = ()  # The fields with a row for each user.
     item_rows: ClassVar[tuple[str, ...]] = ()
 
@@ -23,11 +24,24 @@ class Scorer:
         """Write every item's score for each person into `out`, of shape (people, items)."""
         raise NotImplementedError
 
+    def add(self, people: People, out: Scores) -> None:
+        """The same, on top of what `out` holds."""
+        self.score(people, term := np.empty_like(out))
+        out += term
+
+    def propose(self, people: People, count: int) -> Positions:
+        """Up to `count` candidates for each person that an index of vectors would miss, or -1."""
+        return np.empty((len(people), 0), np.int64)
+
+    def scaled(self, factors: Scores) -> Self:
+        """This scorer with each item's score multiplied by its factor."""
+        raise NotImplementedError
+
     def score_some(self, people: People, items: Positions) -> Scores:
         """Score each person's own row of `items`."""
         raise NotImplementedError
 
-    def score_users(self, items: Positions, out: Scores) -> None:
+    def score_users(self, history: sparse.csr_array, items: Positions, out: Scores) -> None:
         """Write every user's score for each item into `out`, of shape (items, users)."""
         raise NotImplementedError
 
@@ -38,7 +52,7 @@ class Scorer:
     @property
     def remainder(self) -> str:
         """What to call the share of a score that `parts` leaves."""
-        raise NotImplementedError
+        return self.name
 
     def completed(self, history: sparse.csr_array) -> Self:
         """This scorer, ready to answer for any history."""
@@ -66,6 +80,7 @@ class Vectors(Scorer):
     own. That holds exactly for a linear encoder, and for others the messages are a fit.
     """
 
+    name = "low-rank vectors"
     user_rows = "users", "user_messages"
     item_rows = "items", "item_messages"
 
@@ -91,7 +106,7 @@ class Vectors(Scorer):
     def score_some(self, people: People, items: Positions) -> Scores:
         return cast(Scores, self.items[items] @ self.of(people)[:, :, None])[:, :, 0]
 
-    def score_users(self, items: Positions, out: Scores) -> None:
+    def score_users(self, history: sparse.csr_array, items: Positions, out: Scores) -> None:
         np.matmul(self.users, self.items[items].T, out=out.T)
 
     def parts(self, person: People, item: int) -> Scores:
@@ -103,6 +118,10 @@ class Vectors(Scorer):
     def remainder(self) -> str:
         return "own vector" if self.is_exact else "own vector and approximation"
 
+    def scaled(self, factors: Scores) -> Self:
+        """The users' messages no longer add up to the items, so `completed` fits others."""
+        return replace(self, items=self.items * factors[:, None], user_messages=_no_rows())
+
     @cached_property
     def unit_users(self) -> Scores:
         return _unit(self.users)
@@ -113,14 +132,12 @@ class Vectors(Scorer):
 
     def completed(self, history: sparse.csr_array) -> Self:
         """With no exact messages, take the linear map of the neighbours' vectors that fits best."""
-        if len(self.item_messages):
-            return self
-        by_item = history.T.tocsr()
-        return replace(
-            self,
-            user_messages=_fitted_messages(by_item, self.users, self.items),
-            item_messages=_fitted_messages(history, self.items, self.users),
-        )
+        fitted: dict[str, Any] = {}
+        if not len(self.user_messages):
+            fitted["user_messages"] = _fitted_messages(history.T.tocsr(), self.users, self.items)
+        if not len(self.item_messages):
+            fitted["item_messages"] = _fitted_messages(history, self.items, self.users)
+        return replace(self, **fitted)
 
     def extended(self, before: sparse.csr_array, after: sparse.csr_array) -> Self:
         """Old items stay where they are. Users follow their histories."""
@@ -168,20 +185,28 @@ Mix = tuple[sparse.csr_array, sparse.csr_array]  # Placed items × groups, and g
 class Prior(Scorer):
     """One score for each item, whoever asks."""
 
+    name = "popularity"
+
     items: Scores
+
+    @classmethod
+    def of(cls, history: sparse.csr_array) -> Self:
+        return cls(history.sum(axis=0).astype(np.float32))
 
     def score(self, people: People, out: Scores) -> None:
         out[:] = self.items
 
+    def add(self, people: People, out: Scores) -> None:
+        out += self.items
+
     def score_some(self, people: People, items: Positions) -> Scores:
         return self.items[items]
 
-    def score_users(self, items: Positions, out: Scores) -> None:
+    def score_users(self, history: sparse.csr_array, items: Positions, out: Scores) -> None:
         out[:] = self.items[items, None]
 
-    @property
-    def remainder(self) -> str:
-        return "popularity"
+    def scaled(self, factors: Scores) -> Self:
+        return replace(self, items=self.items * factors)
 
     def extended(self, before: sparse.csr_array, after: sparse.csr_array) -> Self:
         scale = self.items.sum() / before.sum()
@@ -191,17 +216,32 @@ class Prior(Scorer):
         return self.extended(history, history[users][:, items])
 
 
-SCORERS: dict[str, type[Scorer]] = {kind.__name__: kind for kind in (Vectors, Prior)}
-
-
 def received(rows: sparse.csr_array, messages: Scores) -> Scores:
     """Each row's weighted sum of its columns' messages, over the root of its total weight."""
     sums: Scores = rows @ messages
+    sums *= inverse_roots(rows)[:, None]
+    return sums
+
+
+def inverse_roots(rows: sparse.csr_array) -> Scores:
+    """1 / √ of each row's total weight. For one row this is far quicker than its `sum`."""
     totals = np.zeros(len(rows.data) + 1)
     rows.data.cumsum(dtype=np.float64, out=totals[1:])
     totals = totals[rows.indptr]
-    sums /= np.sqrt(np.maximum(totals[1:] - totals[:-1], 1e-12))[:, None]
-    return sums
+    roots: Scores = (np.maximum(totals[1:] - totals[:-1], 1e-12) ** -0.5).astype(np.float32)
+    return roots
+
+
+def powers(degrees: Scores, exponent: float) -> Scores:
+    """Each degree to this power, and 0 for a node with no edge."""
+    return np.power(degrees, exponent, out=np.zeros(degrees.shape, np.float32), where=degrees > 0)
+
+
+def normalised(history: sparse.csr_array) -> sparse.csr_array:
+    """Each pair's weight over the roots of its user's and its item's degrees."""
+    weights = history.data * np.repeat(inverse_roots(history), np.diff(history.indptr))
+    weights *= powers(history.sum(axis=0), -0.5)[history.indices]
+    return sparse.csr_array((weights, history.indices, history.indptr), history.shape)
 
 
 def _fitted_messages(rows: sparse.csr_array, senders: Scores, receivers: Scores) -> Scores:
@@ -228,7 +268,7 @@ def _best_map(inputs: Scores, outputs: Scores) -> Scores:
 
 
 def _inverse_root(degrees: Scores) -> Scores:
-    return (np.where(degrees > 0, degrees, np.inf)[:, None] ** -0.5).astype(np.float32)
+    return powers(degrees, -0.5)[:, None]
 
 
 def _unit(vectors: Scores) -> Scores:

@@ -34,6 +34,7 @@ class ModelFolder:
             raise TwinrecError("the model folder's path is empty")
         self.path = Path(path).expanduser()
         self.manifest = self.path / "manifest.json"
+        self.recipe = self.path / "recipe.toml"
         self.store = self.path / "twinrec-store"
         self.checkpoint = self.store / "checkpoint.safetensors"
 

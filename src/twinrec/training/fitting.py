@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -47,7 +48,7 @@ def fit(
 
     Args:
         log: A path, a public data set's name, a frame, a SciPy matrix or `Interactions`.
-        model: A preset's name, by default "twincl", or a `Recipe`.
+        model: A preset's name, by default "auto", or a `Recipe`.
         config: A TOML file of settings.
         test: A log to report metrics on, in `summary`. It has no effect on the model.
         items: A file or frame of titles and other item columns, to keep with the model.
@@ -59,8 +60,8 @@ def fit(
         threads: CPU threads. By default, one for each core.
         progress: Whether to show progress on standard error. By default, on a terminal.
         watch: Called after each step of the training on every row.
-        **options: Settings such as `dim`, `epochs`, `seed` and `schedule`, and options for
-            reading the log such as `user_col`.
+        **options: Settings such as `dim`, `epochs`, `seed`, `schedule` and `budget`, and options
+            for reading the log such as `user_col`.
     """
     started = time.monotonic()
     reading = Reading.taken_from(options)
@@ -88,6 +89,8 @@ def fit(
 
     identity = {"data": facts["fingerprint"], "model": recipe.name, "precision": precision}
     identity |= {each.key: each.value for each in settings(recipe)} | {"recipe": describe(recipe)}
+    if recipe.auto and data.rows is not None:
+        identity["row order"] = zlib.crc32(data.rows.data)  # It decides the validation part.
     checkpoints = Checkpoints(folder, identity, resume)
     bar = Progress(sys.stderr.isatty() if progress is None else progress)
     run = Run(recipe, hardware, checkpoints, bar)
@@ -101,10 +104,18 @@ def fit(
             "losses": run.losses,
             "device": str(hardware.device),
             "validation": run.validation,
+            "auto": run.choice,
             **beside_popular(ranker, held_out),
         }
     trained = Recommender(
-        data.user_ids, data.item_ids, ranker, describe(recipe), facts, summary, catalog, run.learnt
+        data.user_ids,
+        data.item_ids,
+        ranker,
+        describe(run.recipe),
+        facts,
+        summary,
+        catalog,
+        run.learnt,
     )
     if folder:
         trained.save(folder.path)

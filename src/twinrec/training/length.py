@@ -2,14 +2,16 @@
 
 import math
 import sys
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from twinrec.data.interactions import Interactions
-from twinrec.data.splits import Method, default_method, held_out
+from twinrec.data.splits import Method, default_method, has_sequence, held_out
 from twinrec.ranking.metrics import CUTOFFS
+from twinrec.ranking.topk import Lists
 from twinrec.recipes.recipe import Recipe
 from twinrec.recommender.marking import Marked
 from twinrec.recommender.ranker import Ranker
@@ -17,7 +19,7 @@ from twinrec.recommender.scorers import Scorer
 
 WATCHED = "ndcg@20"
 _MOST_USERS = 5000  # A fixed sample, so that a check costs little beside an epoch.
-_FEW_USERS = 20
+_FEW_USERS, _ENOUGH_FOR_A_BLEND = 20, 1000
 _MOST_PATIENCES = 4
 _GAIN = 1.005  # A check that is not this much better than the best counts as level.
 _SPACING = 1.25  # Checks thin out, so that their cost follows the logarithm of the length.
@@ -26,8 +28,16 @@ _SPACING = 1.25  # Checks thin out, so that their cost follows the logarithm of 
 class Validation:
     """A part of the log to train on, and the rest to score that training by."""
 
-    def __init__(self, data: Interactions, recipe: Recipe) -> None:
+    def __init__(self, data: Interactions, recipe: Recipe, most_users: int = _MOST_USERS) -> None:
+        self._most_users = most_users
         self.method: Method = recipe.validation or default_method(data)
+        if recipe.auto and not recipe.validation:
+            # A blend is sensitive to the split: pairs drawn at random flatter popular items.
+            if self.method == "time":
+                self._hold_out(data, replace(recipe, validation_size=recipe.validation_size / 2))
+                if len(self.users) >= _ENOUGH_FOR_A_BLEND:
+                    return
+            self.method = "latest" if has_sequence(data) else "random"
         self._hold_out(data, recipe)
         # When users come and go in bursts, few of them have events on both sides of one cut.
         if not recipe.validation and self.method == "time" and len(self.users) < _FEW_USERS:
@@ -37,15 +47,19 @@ class Validation:
     def _hold_out(self, data: Interactions, recipe: Recipe) -> None:
         held = held_out(data, self.method, recipe.validation_size, recipe.seed)
         self._held_pairs = int(held.sum())
+        data = replace(data, timeline=None, rows=None)
         self.matrix: sparse.csr_array = data.select(~held).matrix
         relevant = data.select(held).matrix
         users = np.flatnonzero((np.diff(relevant.indptr) > 0) & (np.diff(self.matrix.indptr) > 0))
-        self.users = np.sort(np.random.default_rng(recipe.seed).permutation(users)[:_MOST_USERS])
-        self._relevant = relevant[self.users]
+        shuffled = np.random.default_rng(recipe.seed).permutation(users)
+        self.users = np.sort(shuffled[: self._most_users])
+        self.relevant = relevant[self.users]
 
     def mark(self, scorers: tuple[Scorer, ...]) -> Marked:
-        lists = Ranker(self.matrix, scorers).rank(self.users, max(CUTOFFS))
-        return Marked(lists, self.users, self._relevant, self.matrix)
+        return self.marked(Ranker(self.matrix, scorers).rank(self.users, max(CUTOFFS)))
+
+    def marked(self, lists: Lists) -> Marked:
+        return Marked(lists, self.users, self.relevant, self.matrix)
 
     def score(self, scorers: tuple[Scorer, ...], metric: str) -> float:
         return float(self.mark(scorers).per_user([int(metric.partition("@")[2])])[metric].mean())
@@ -56,7 +70,7 @@ class Validation:
         return {**marked.means(CUTOFFS), "groups": marked.groups()}
 
     def describe(self) -> dict[str, Any]:
-        return {"split": self.method, "users": len(self.users), "pairs": int(self._relevant.nnz)}
+        return {"split": self.method, "users": len(self.users), "pairs": int(self.relevant.nnz)}
 
 
 class Search:

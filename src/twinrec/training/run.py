@@ -1,17 +1,25 @@
-"""One run: find a length if none is given, then train on every pair."""
+"""One run: find the settings that are left open, then train on every pair."""
 
-from collections.abc import Callable, Iterator
+import json
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
+
+from scipy import sparse
 
 from twinrec.data.interactions import Interactions
 from twinrec.ranking.topk import Scores
-from twinrec.recipes.closed_form import Popularity
+from twinrec.recipes.presets import DEFAULT_MODEL, preset
 from twinrec.recipes.recipe import Recipe
-from twinrec.recommender.scorers import Scorer
+from twinrec.recipes.settings import describe, differences, with_settings
+from twinrec.recommender.scorers import Prior, Scorer, Vectors
 from twinrec.training.checkpoints import Checkpoints
+from twinrec.training.choosing import Chooser
 from twinrec.training.hardware import Hardware
 from twinrec.training.length import WATCHED, Search, Validation
 from twinrec.training.loop import Trainer
+from twinrec.training.memory import require_memory
+from twinrec.training.planning import MOST_USERS, Plan, Size
 from twinrec.training.progress import Progress
 
 
@@ -27,12 +35,13 @@ class Run:
         self.losses: list[float] = []
         self.learnt: dict[str, Scores] = {}  # Where to start if not afresh, and then the result.
         self.validation: dict[str, Any] | None = None
+        self.choice: dict[str, Any] | None = None  # What `auto` tried and chose.
 
     def train(
         self, data: Interactions, watch: Callable[[Trainer], None] | None = None
     ) -> tuple[Scorer, ...]:
         if self.epochs is None:
-            self._validate(data)
+            (self._choose if self.recipe.auto else self._validate)(data)
         fitted = self.recipe.fit_closed_forms(data.matrix)
         if self.recipe.encoder is None or self.epochs is None:
             self.epochs = None
@@ -51,7 +60,7 @@ class Run:
         self.losses = trainer.record["losses"].tolist()
         trainer.adam.state.clear()  # Makes room for the copies below.
         self.learnt = trainer.learnt()
-        return (trainer.vectors(with_messages=True), *fitted)
+        return (self.recipe.finished(trainer.vectors(with_messages=True), data.matrix), *fitted)
 
     def searching(
         self, search: Search, validation: Validation, fitted: tuple[Scorer, ...]
@@ -71,7 +80,8 @@ class Run:
                 doing = f"finding the length: epoch {trainer.epoch}{checked or ''}"
                 self.progress.step(doing, planned * len(trainer.steps) - trainer.done, or_more=True)
                 yield
-            search.checks.append({"epoch": epoch, **validation.check((trainer.vectors(), *fitted))})
+            vectors = self.recipe.finished(trainer.vectors(), validation.matrix)
+            search.checks.append({"epoch": epoch, **validation.check((vectors, *fitted))})
 
     def _validate(self, data: Interactions) -> None:
         validation = Validation(data, self.recipe)
@@ -84,12 +94,55 @@ class Run:
                 for _ in self.searching(search, validation, fitted):
                     pass
                 metrics = {key: value for key, value in search.best.items() if key != "epoch"}
-            popular = validation.check((Popularity()(validation.matrix),))
-            self.validation = validation.describe() | {
-                "groups": metrics.pop("groups"),
-                "metrics": metrics,
-                "popular_groups": popular.pop("groups"),
-                "popular": popular,
-                "curve": [[check["epoch"], check[WATCHED]] for check in search.checks],
-            }
+            curve = [[check["epoch"], check[WATCHED]] for check in search.checks]
+            self._record(validation, metrics, curve)
         self.epochs = search.epochs
+
+    def _choose(self, data: Interactions) -> None:
+        """Replace the recipe with the one that `auto` settles on."""
+        asked = self.recipe
+        assert asked.auto
+        plan = Plan.of(asked, Size.of(data.matrix))
+        changes, checks = plan.wider, self.checkpoints.checks
+        require_memory(with_settings(plan.start, changes), data.matrix, self.hardware.device)
+        if plan.searching:
+            validation = Validation(data.sample(plan.share, asked.seed), asked, MOST_USERS)
+            if len(validation.users):
+                train = partial(self._train_candidate, validation.matrix)
+                chooser = Chooser(plan, asked.auto.given, validation, checks, train)
+                changes = chooser.run()
+                self._record(
+                    validation, chooser.best["metrics"] | {"groups": chooser.best["groups"]}
+                )
+        self.recipe = with_settings(plan.start, changes)
+        self.epochs = self.recipe.epochs
+        self.choice = {
+            "budget": plan.budget,
+            "share": plan.share,
+            "candidates": [
+                {"move": check["move"], "kept": check["kept"], WATCHED: check[WATCHED]}
+                for check in checks
+            ],
+            "settings": differences(self.recipe, preset(DEFAULT_MODEL, asked.schedule.name)),
+        }
+
+    def _train_candidate(self, matrix: sparse.csr_array, recipe: Recipe, name: str) -> Vectors:
+        assert recipe.epochs
+        trainer, phase = Trainer(recipe, matrix, self.hardware), json.dumps(describe(recipe))
+        self.checkpoints.restore(trainer, phase)
+        for _ in trainer.run(recipe.epochs, recipe.schedule.decay):
+            self.checkpoints.after_step(trainer, phase)
+            self.progress.step(f"choosing settings: {name}", trainer.steps_left, or_more=True)
+        return trainer.vectors()
+
+    def _record(
+        self, validation: Validation, metrics: dict[str, Any], curve: Iterable[Any] = ()
+    ) -> None:
+        popular = validation.check((Prior.of(validation.matrix),))
+        self.validation = validation.describe() | {
+            "groups": metrics.pop("groups"),
+            "metrics": metrics,
+            "popular_groups": popular.pop("groups"),
+            "popular": popular,
+            "curve": list(curve),
+        }
