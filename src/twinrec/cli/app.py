@@ -176,7 +176,7 @@ def train(
         raise
     show_summary(trained.recipe, trained.summary, results)
     say(f"Saved to {folder.path}.")
-    if trained.summary["auto"]:
+    if trained.summary["auto"] and not recipe.epochs:
         say(f"To train again with no search, add --config {folder.recipe}.")
 
 

@@ -108,9 +108,7 @@ def _show_choice(
     recipe: dict[str, Any], choice: dict[str, Any], console: Console, candidates: bool
 ) -> None:
     budget = f"a budget of {choice['budget']:.0f} s"
-    if not choice["candidates"]:
-        say(f"There was no search, with this log and {budget}.", console)
-    elif candidates:
+    if candidates and choice["candidates"]:
         sample = f", on {choice['share']:.1%} of the users" if choice["share"] < 1 else ""
         say(f"Tried with {budget}{sample}, each from the best before it:", console)
         rows = [
@@ -122,8 +120,8 @@ def _show_choice(
     loss = f"softmax at temperature {softmax['temperature']}" if softmax["weight"] else "twincl's"
     others = {each["type"]: each["weight"] for each in recipe["closed_forms"] if each["weight"]}
     say(
-        f"Chosen: vectors of {recipe['dim']} dimensions (depth {recipe['encoder']['layers']}, "
-        f"loss {loss}) with weight 1, beside {_listed(others) or 'nothing'}.",
+        f"It blends vectors of {recipe['dim']} dimensions (depth {recipe['encoder']['layers']}, "
+        f"loss {loss}) at weight 1 with {_listed(others) or 'nothing'}.",
         console,
     )
 

@@ -7,6 +7,7 @@ import torch
 from pydantic import Field
 from scipy import sparse
 
+from twinrec.data.trends import trends
 from twinrec.nn.pairwise import pairwise_logsumexp
 from twinrec.nn.parts import Part
 from twinrec.ranking.topk import Scores
@@ -29,6 +30,9 @@ class Blend(Part):
 
     popularity: PopularityPower = 0
     length: LengthPower = 0
+    trend: float = Field(
+        default=0, ge=0, le=4, description="The same for its recent share of a log with times."
+    )
     crowding: float = Field(
         default=0, ge=-2, le=2, description="The same for how many users lie close to the item."
     )
@@ -49,6 +53,23 @@ def corrected(scorer: Scorer, part: Part | None, matrix: sparse.csr_array) -> Sc
         if power := getattr(part, name, 0):
             logs += power * trait(name, scorer, matrix)
     return scorer.scaled(np.exp(logs)) if logs.any() else scorer
+
+
+def trending(
+    scorers: tuple[Scorer, ...],
+    blend: Blend | None,
+    recent: Scores | None,
+    matrix: sparse.csr_array,
+) -> tuple[Scorer, ...]:
+    """The trend multiplies the whole score, and so each scorer's."""
+    if blend is None or recent is None or not blend.trend:
+        return scorers
+    factors = np.exp(blend.trend * trend_of(recent, matrix))
+    return tuple(scorer.scaled(factors) for scorer in scorers)
+
+
+def trend_of(recent: Scores, matrix: sparse.csr_array) -> Scores:
+    return trends(recent, np.bincount(matrix.indices, minlength=matrix.shape[1]))
 
 
 def trait(name: str, scorer: Scorer, matrix: sparse.csr_array) -> Scores:

@@ -100,7 +100,7 @@ _AUTO = Recipe(
         LowRank(64, iterations=3, popularity=0.1, length=-0.5, weight=0.15),
         Popularity(weight=0.03),
     ),
-    blend=Blend(popularity=0.03, length=-0.5, crowding=-0.05),
+    blend=Blend(popularity=0.03, length=-0.5, trend=0.7, crowding=-0.3),
     auto=Auto(),
     validation_size=0.2,
 )

@@ -55,10 +55,10 @@ def with_settings(recipe: Recipe, changes: Mapping[str, Any]) -> Recipe:
     return _rebuild(recipe, by_route)
 
 
-def differences(recipe: Recipe, base: Recipe) -> dict[str, Any]:
-    """The settings that lead from `base` to `recipe`."""
-    before = {each.key: each.value for each in settings(base)}
-    return {each.key: each.value for each in settings(recipe) if before.get(each.key) != each.value}
+def decided(recipe: Recipe) -> dict[str, Any]:
+    """The settings of `auto` that were given, or that its search has chosen."""
+    keys = recipe.auto.given if recipe.auto else ()
+    return {each.key: each.value for each in settings(recipe) if each.key in keys}
 
 
 def every_part(part: Part) -> list[Part]:

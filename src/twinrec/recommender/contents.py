@@ -35,6 +35,7 @@ class Contents:
     summary: dict[str, Any]  # Epochs, time, and metrics beside those of `popular`.
     catalog: pl.DataFrame | None = None  # The columns of `--items`, a row for each item.
     learnt: dict[str, Scores] = field(default_factory=dict)  # What an update trains on from.
+    recent: Scores | None = None  # Each item's faded count of pairs, for an update's trends.
     placed: Mask | None = None  # The items that have no events, and are placed by their columns.
     index: Index | None = None
 
@@ -56,6 +57,7 @@ class Contents:
             "history.items": history.indices,
             "history.weights": history.data,
             "catalog": self.catalog,
+            "recent": self.recent,
             "placed": self.placed,
         }
         parts |= {f"learnt{number}": rows for number, rows in enumerate(self.learnt.values())}
@@ -73,7 +75,8 @@ class Contents:
         ModelFolder(folder).write(facts, {k: part for k, part in parts.items() if part is not None})
         if choice := self.summary.get("auto"):
             about = "What auto chose. With --config, it trains these settings and does no search."
-            text = flat_toml({"model": "auto", **choice["settings"]}, about)
+            start = {"model": "auto", "schedule": self.recipe["schedule"]["name"]}
+            text = flat_toml(start | choice["settings"], about)
             write_text(ModelFolder(folder).recipe, text)
 
     @classmethod
@@ -99,6 +102,7 @@ class Contents:
             facts["summary"],
             parts.get("catalog"),
             {name: parts[f"learnt{number}"] for number, name in enumerate(facts["learnt"])},
+            parts.get("recent"),
             parts.get("placed"),
             facts["index"] and Index(**facts["index"], **arrays("index")),
         )

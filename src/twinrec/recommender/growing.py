@@ -12,6 +12,7 @@ from twinrec.data.ids import Ids
 from twinrec.data.interactions import Interactions
 from twinrec.data.merging import enlarged, merged
 from twinrec.data.reading import read_test
+from twinrec.data.trends import with_news
 from twinrec.errors import TwinrecError
 from twinrec.recommender.contents import TABLE, Contents
 from twinrec.recommender.filters import groups_of, holds_values
@@ -94,6 +95,9 @@ def _grown(model: _Model, users: Ids, items: Ids, history: sparse.csr_array) -> 
         ends = [before.shape[0], sum(before.shape)]
         places = np.repeat(ends, np.subtract(history.shape, before.shape))
         learnt[TABLE] = np.insert(learnt[TABLE], places, 0, axis=0)
+    if model.recent is not None:
+        now, then = (np.bincount(each.indices, minlength=len(items)) for each in (history, before))
+        model = replace(model, recent=with_news(model.recent, now - then, history.nnz))
     ranker = Ranker(history, scorers)
     return replace(
         model, user_ids=users, item_ids=items, ranker=ranker, catalog=catalog, learnt=learnt
@@ -122,6 +126,7 @@ def _without_users(model: _Model, forgotten: list[Any]) -> _Model:
         item_ids=Ids(model.item_ids.values.gather(items)),
         ranker=Ranker(history[:, items], scorers),
         catalog=None if model.catalog is None else model.catalog[items],
+        recent=None if model.recent is None else model.recent[items],
         learnt=learnt,
     )
 

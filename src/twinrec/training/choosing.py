@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any
 
 from twinrec.ranking.metrics import CUTOFFS
@@ -11,7 +12,7 @@ from twinrec.recipes.settings import settings, with_settings
 from twinrec.recommender.scorers import Vectors
 from twinrec.training.length import WATCHED, Validation
 from twinrec.training.planning import Plan, Size
-from twinrec.training.weighing import Term, Weighing
+from twinrec.training.weighing import PRIOR_WEIGHT, TREND, Term, Weighing
 
 Changes = dict[str, Any]
 
@@ -26,15 +27,15 @@ def _each(key: str, *values: Any) -> list[Changes]:
 
 
 def _ladders(epochs: int) -> list[list[Changes]]:
-    """The search steps along each while it gains. Those that need no training come first."""
+    """The search steps along each while it gains. The likeliest gains come first."""
     keys = "softmax.weight", "align_uniform.weight", "contrast.weight"
     lengths = sorted({max(round(epochs * factor), 1) for factor in (1 / 8, 1 / 4, 1 / 2, 1, 2, 4)})
     return [
         _each("itemknn.source", 0.1, 0.4, 0.7, 1),
-        _each("itemknn.user", 0, 0.5, 1),
-        _each("low_rank.rank", 4, 8, 16, 32, 64, 128),
         _each("softmax.temperature", 0.05, 0.07, 0.09, 0.115, 0.15, 0.2, 0.28, 0.4, 0.6),
+        _each("low_rank.rank", 4, 8, 16, 32, 64, 128),
         _each("lightgcn.layers", 1, 2, 3, 4),
+        _each("itemknn.user", 0, 0.5, 1),
         [dict(zip(keys, weights, strict=True)) for weights in ((1, 0, 0), (0, 1, 0.5))],
         _each("epochs", *lengths),
         _each("itemknn.neighbours", 20, 60, 200, 600),
@@ -69,7 +70,11 @@ class Chooser:
             for prefix in ("blend", *self._prefixes.values())
             for name in ("weight", *TRAITS)
         }
-        usual = {key: value for key, value in self._start.items() if key in blend}
+        usual = {
+            key: value
+            for key, value in self._start.items()
+            if key in blend or (key == TREND and validation.recent is not None)
+        }
         self._weighing = Weighing(validation, usual, given)
         self._terms: dict[Any, Term] = {}
         self._tried: list[Changes] = []
@@ -127,7 +132,8 @@ class Chooser:
     def _cost(self, move: Changes) -> float:
         recipe = with_settings(self._plan.start, self._changes(move))
         unpaid = (part for _, part in self._parts(recipe) if part not in self._paid)
-        return self._size.scoring(recipe) + sum(
+        rounds = 1 if self.best else 3
+        return rounds * self._size.scoring(recipe, self._plan.users) + sum(
             self._size.training(part) if isinstance(part, Recipe) else self._size.fitting(part)
             for part in unpaid
         )
@@ -163,13 +169,19 @@ class Chooser:
                     scorer = self._train(part, f"candidate {len(self._tried) + 1}")
                 else:
                     scorer = part(matrix, recipe.dim, recipe.seed)
-                self._terms[part] = Term(prefix, scorer, matrix)
+                self._terms[part] = Term(prefix, scorer, self._validation)
             terms.append(self._terms[part])
-        # The first pool is drawn under the preset's blend, which may be far from the best.
-        start = self.best.get("blend") or self._weighing.fit(terms, dict(self._weighing.usual))[0]
+        if self.best:
+            return self._weighed(terms, self.best["blend"])
+        # The preset's blend may be far from the best, most of all if popularity is all there is.
+        starts = [usual := dict(self._weighing.usual)]
+        if PRIOR_WEIGHT not in self._given:
+            starts.append(usual | {PRIOR_WEIGHT: 10})
+        first = max((self._weighed(terms, start) for start in starts), key=itemgetter(WATCHED))
+        return self._weighed(terms, first["blend"])
+
+    def _weighed(self, terms: list[Term], start: dict[str, float]) -> dict[str, Any]:
         blend, lists = self._weighing.fit(terms, start)
         marked = self._validation.marked(lists)
-        metrics = marked.means(CUTOFFS)
-        return {"blend": blend, "metrics": metrics, "groups": marked.groups()} | {
-            WATCHED: metrics[WATCHED]
-        }
+        metrics = marked.means(CUTOFFS) | {"groups": marked.groups()}
+        return {"blend": blend, "metrics": metrics, WATCHED: metrics[WATCHED]}

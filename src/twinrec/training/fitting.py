@@ -96,8 +96,7 @@ def fit(
     run = Run(recipe, hardware, checkpoints, bar)
     with hardware.in_use(threads):
         with checkpoints.catching_signals(), bar.showing():
-            scorers = run.train(data, watch)
-        ranker = Ranker(data.matrix, tuple(scorer.completed(data.matrix) for scorer in scorers))
+            ranker = Ranker(data.matrix, run.train(data, watch))
         summary = {
             "epochs": run.epochs,
             "seconds": round(time.monotonic() - started, 2),
@@ -107,15 +106,9 @@ def fit(
             "auto": run.choice,
             **beside_popular(ranker, held_out),
         }
+    about = describe(run.recipe), facts, summary
     trained = Recommender(
-        data.user_ids,
-        data.item_ids,
-        ranker,
-        describe(run.recipe),
-        facts,
-        summary,
-        catalog,
-        run.learnt,
+        data.user_ids, data.item_ids, ranker, *about, catalog, run.learnt, run.recent
     )
     if folder:
         trained.save(folder.path)

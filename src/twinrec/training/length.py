@@ -2,7 +2,6 @@
 
 import math
 import sys
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from scipy import sparse
 
 from twinrec.data.interactions import Interactions
 from twinrec.data.splits import Method, default_method, has_sequence, held_out
+from twinrec.data.trends import recent_counts
 from twinrec.ranking.metrics import CUTOFFS
 from twinrec.ranking.topk import Lists
 from twinrec.recipes.recipe import Recipe
@@ -31,14 +31,14 @@ class Validation:
     def __init__(self, data: Interactions, recipe: Recipe, most_users: int = _MOST_USERS) -> None:
         self._most_users = most_users
         self.method: Method = recipe.validation or default_method(data)
-        if recipe.auto and not recipe.validation:
+        if recipe.auto and not recipe.validation and self.method == "random":
             # A blend is sensitive to the split: pairs drawn at random flatter popular items.
-            if self.method == "time":
-                self._hold_out(data, replace(recipe, validation_size=recipe.validation_size / 2))
-                if len(self.users) >= _ENOUGH_FOR_A_BLEND:
-                    return
             self.method = "latest" if has_sequence(data) else "random"
         self._hold_out(data, recipe)
+        enough = min(_ENOUGH_FOR_A_BLEND, len(data.user_ids) / 2)
+        if recipe.auto and not recipe.validation and len(self.users) < enough:
+            self.method = "random"
+            self._hold_out(data, recipe)
         # When users come and go in bursts, few of them have events on both sides of one cut.
         if not recipe.validation and self.method == "time" and len(self.users) < _FEW_USERS:
             self.method = "last" if self._held_pairs else "random"
@@ -47,8 +47,10 @@ class Validation:
     def _hold_out(self, data: Interactions, recipe: Recipe) -> None:
         held = held_out(data, self.method, recipe.validation_size, recipe.seed)
         self._held_pairs = int(held.sum())
-        data = replace(data, timeline=None, rows=None)
-        self.matrix: sparse.csr_array = data.select(~held).matrix
+        kept = data.select(~held)
+        self.matrix: sparse.csr_array = kept.matrix
+        # Only a cut in time shows what a trend is worth.
+        self.recent = recent_counts(kept) if self.method == "time" and recipe.blend else None
         relevant = data.select(held).matrix
         users = np.flatnonzero((np.diff(relevant.indptr) > 0) & (np.diff(self.matrix.indptr) > 0))
         shuffled = np.random.default_rng(recipe.seed).permutation(users)

@@ -10,10 +10,9 @@ from twinrec.recipes.closed_form import ClosedForm, ItemKNN, LowRank
 from twinrec.recipes.recipe import Recipe
 from twinrec.recipes.settings import with_settings
 
-SEARCH_DIM = 64
-MOST_USERS = 16_000  # That a candidate is scored on.
+_USERS_A_SECOND, _USERS = 150, (3000, 12_000)  # That a candidate is scored on, by the budget.
 _WIDE_DIMS = (512, 256, 128)
-_FINAL_SHARE = 0.25  # Of the budget, for a table wider than the search's.
+_FINAL_SHARE = 1 / 3  # Of the budget, for a table wider than the search's.
 _STEPS, _EPOCHS = 192, (4, 48)  # A first length: this many steps, within these epochs.
 _WIDE_EPOCHS = 4 / 3
 _CANDIDATES = 6  # The search takes a sample of the users, if it could not train this many on all.
@@ -40,17 +39,17 @@ class Size(NamedTuple):
         return Size(self.users * share, self.items, self.pairs * share)
 
     def training(self, recipe: Recipe) -> float:
-        losses = math.pow(sum(bool(each.weight) for each in recipe.objectives), 1.3)
-        product: float = 0.11e-9 * self.pairs * getattr(recipe.encoder, "layers", 0)
-        step = 1e-3 * losses + recipe.dim * (product + 1.8e-9 * (self.users + self.items))
+        losses = math.pow(sum(bool(each.weight) for each in recipe.objectives), 0.9)
+        product: float = 0.13e-9 * self.pairs * getattr(recipe.encoder, "layers", 0)
+        step = 2e-3 * losses + recipe.dim * (product + 2.8e-9 * (self.users + self.items))
         steps = len(recipe.schedule.steps(int(self.pairs)))
-        epoch = steps * step + 4e-9 * self.pairs * (recipe.dim + 32) * losses
+        epoch = steps * step + 6e-9 * self.pairs * (recipe.dim + 32) * losses
         return (recipe.epochs or 1) * epoch
 
     def fitting(self, form: ClosedForm) -> float:
         if isinstance(form, LowRank):
             return 1e-9 * (form.iterations + 1) * form.rank * (self.pairs + 20 * self.items)
-        return 1.2e-6 * self.pairs if isinstance(form, ItemKNN) else 0
+        return 0.8e-6 * self.pairs if isinstance(form, ItemKNN) else 0
 
     def delivering(self, recipe: Recipe) -> float:
         """All of a final run."""
@@ -60,12 +59,12 @@ class Size(NamedTuple):
         )
         return self.training(recipe) + sum(map(self.fitting, recipe.weighted_forms)) + after
 
-    def scoring(self, recipe: Recipe) -> float:
-        users = min(self.users, MOST_USERS)
-        return 0.05 + users * (100e-6 + self.items * (1.5e-9 + 12e-12 * recipe.dim))
+    def scoring(self, recipe: Recipe, users: float) -> float:
+        users = min(self.users, users)
+        return 0.05 + users * (150e-6 + self.items * (2.5e-9 + 15e-12 * recipe.dim))
 
-    def candidate(self, recipe: Recipe) -> float:
-        return self.training(recipe) + self.scoring(recipe)
+    def candidate(self, recipe: Recipe, users: int) -> float:
+        return self.training(recipe) + self.scoring(recipe, users)
 
 
 @dataclass(frozen=True)
@@ -75,6 +74,7 @@ class Plan:
     wider: dict[str, Any]  # Changes that are left to the end, since they make training slow.
     searching: float = 0  # What the search may spend.
     share: float = 1  # Of the users, for the search.
+    users: int = 0  # That a candidate is scored on, at most.
 
     @classmethod
     def of(cls, recipe: Recipe, size: Size) -> Self:
@@ -84,6 +84,9 @@ class Plan:
         def changed(base: Recipe, changes: dict[str, Any]) -> Recipe:
             return with_settings(base, {k: v for k, v in changes.items() if k not in given})
 
+        recipe = changed(recipe, _first_settings(size))
+        if recipe.epochs:
+            return cls(budget, recipe, {})
         steps = len(recipe.schedule.steps(int(size.pairs)))
         epochs = min(max(round(_STEPS / steps), _EPOCHS[0]), _EPOCHS[1])
         start = with_settings(recipe, {"epochs": epochs})
@@ -96,13 +99,13 @@ class Plan:
             (w for w in widths if size.training(changed(start, w)) <= _FINAL_SHARE * budget), {}
         )
         left = budget - size.delivering(changed(start, wider))
-        share = 1.0
-        while _CANDIDATES * size.sampled(share).candidate(start) > left:
+        share, users = 1.0, int(min(max(_USERS_A_SECOND * budget, _USERS[0]), _USERS[1]))
+        while _CANDIDATES * size.sampled(share).candidate(start, users) > left:
             if size.pairs * share / 2 < _SMALLEST_SAMPLE:
                 break
             share /= 2
-        if 2 * size.sampled(share).candidate(start) <= left:
-            return cls(budget, start, wider, left, share)
+        if 2 * size.sampled(share).candidate(start, users) <= left:
+            return cls(budget, start, wider, left, share, users)
 
         start = changed(start, wider)
         for saving in _SAVINGS:
@@ -113,6 +116,13 @@ class Plan:
         return cls(budget, with_settings(start, {"epochs": max(epochs, 1)}), {})
 
 
+def _first_settings(size: Size) -> dict[str, Any]:
+    """The less evidence a log has, the softer the loss that does best on it."""
+    if size.pairs < 8 * size.users:
+        return {"softmax.temperature": 0.28, "lightgcn.layers": 3}
+    return {"softmax.temperature": 0.115 if size.pairs > 300_000 else 0.2, "lightgcn.layers": 2}
+
+
 def default_budget(pairs: float) -> float:
     """It follows the pairs up to three minutes, and then more slowly."""
-    return min(2 + 140e-6 * pairs, 150 + 40e-6 * pairs)
+    return min(2 + 180e-6 * pairs, 160 + 40e-6 * pairs)

@@ -8,10 +8,11 @@ from typing import Any
 from scipy import sparse
 
 from twinrec.data.interactions import Interactions
+from twinrec.data.trends import recent_counts
 from twinrec.ranking.topk import Scores
-from twinrec.recipes.presets import DEFAULT_MODEL, preset
+from twinrec.recipes.blending import trending
 from twinrec.recipes.recipe import Recipe
-from twinrec.recipes.settings import describe, differences, with_settings
+from twinrec.recipes.settings import decided, describe, with_settings
 from twinrec.recommender.scorers import Prior, Scorer, Vectors
 from twinrec.training.checkpoints import Checkpoints
 from twinrec.training.choosing import Chooser
@@ -19,7 +20,7 @@ from twinrec.training.hardware import Hardware
 from twinrec.training.length import WATCHED, Search, Validation
 from twinrec.training.loop import Trainer
 from twinrec.training.memory import require_memory
-from twinrec.training.planning import MOST_USERS, Plan, Size
+from twinrec.training.planning import Plan, Size
 from twinrec.training.progress import Progress
 
 
@@ -34,14 +35,26 @@ class Run:
         self.epochs = recipe.epochs
         self.losses: list[float] = []
         self.learnt: dict[str, Scores] = {}  # Where to start if not afresh, and then the result.
+        self.recent: Scores | None = None  # Given for a log that has lost its times.
         self.validation: dict[str, Any] | None = None
         self.choice: dict[str, Any] | None = None  # What `auto` tried and chose.
 
     def train(
         self, data: Interactions, watch: Callable[[Trainer], None] | None = None
     ) -> tuple[Scorer, ...]:
-        if self.epochs is None:
-            (self._choose if self.recipe.auto else self._validate)(data)
+        """Return the model's scorers, ready for any history."""
+        if self.recipe.auto:
+            self._choose(data)
+        elif self.epochs is None:
+            self._validate(data)
+        if self.recipe.blend and self.recent is None:
+            self.recent = recent_counts(data)
+        scorers = trending(self._final(data, watch), self.recipe.blend, self.recent, data.matrix)
+        return tuple(scorer.completed(data.matrix) for scorer in scorers)
+
+    def _final(
+        self, data: Interactions, watch: Callable[[Trainer], None] | None
+    ) -> tuple[Scorer, ...]:
         fitted = self.recipe.fit_closed_forms(data.matrix)
         if self.recipe.encoder is None or self.epochs is None:
             self.epochs = None
@@ -106,14 +119,12 @@ class Run:
         changes, checks = plan.wider, self.checkpoints.checks
         require_memory(with_settings(plan.start, changes), data.matrix, self.hardware.device)
         if plan.searching:
-            validation = Validation(data.sample(plan.share, asked.seed), asked, MOST_USERS)
+            validation = Validation(data.sample(plan.share, asked.seed), asked, plan.users)
             if len(validation.users):
                 train = partial(self._train_candidate, validation.matrix)
                 chooser = Chooser(plan, asked.auto.given, validation, checks, train)
                 changes = chooser.run()
-                self._record(
-                    validation, chooser.best["metrics"] | {"groups": chooser.best["groups"]}
-                )
+                self._record(validation, dict(chooser.best["metrics"]))
         self.recipe = with_settings(plan.start, changes)
         self.epochs = self.recipe.epochs
         self.choice = {
@@ -123,7 +134,7 @@ class Run:
                 {"move": check["move"], "kept": check["kept"], WATCHED: check[WATCHED]}
                 for check in checks
             ],
-            "settings": differences(self.recipe, preset(DEFAULT_MODEL, asked.schedule.name)),
+            "settings": decided(self.recipe),
         }
 
     def _train_candidate(self, matrix: sparse.csr_array, recipe: Recipe, name: str) -> Vectors:

@@ -101,7 +101,7 @@ def _recipe(model: Recommender, config: Recipe | str | os.PathLike[str] | None) 
     ]
     if kinds[0] != kinds[1]:
         raise TwinrecError(f"the model's encoder is {kinds[1]}, and the recipe's is {kinds[0]}")
-    return with_settings(recipe, {"dim": model.recipe["dim"]})
+    return with_settings(replace(recipe, auto=None), {"dim": model.recipe["dim"]})
 
 
 def _trained_on(
@@ -110,7 +110,6 @@ def _trained_on(
     history = model.ranker.history
     require_memory(recipe, history, hardware.device)
     run = Run(recipe, hardware, Checkpoints(None, {}, resume=False), bar)
-    run.learnt = model.learnt
-    scorers = run.train(Interactions(model.user_ids, model.item_ids, history))
-    ranker = Ranker(history, tuple(scorer.completed(history) for scorer in scorers))
+    run.learnt, run.recent = model.learnt, model.recent
+    ranker = Ranker(history, run.train(Interactions(model.user_ids, model.item_ids, history)))
     return placed_by_columns(replace(model, ranker=ranker, learnt=run.learnt))

@@ -1,16 +1,17 @@
 """Fitting a blend's weights and powers to validation pairs, with the scorers as they are."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
 import torch
-from scipy import optimize, sparse
+from scipy import optimize
 from torch import Tensor
 
-from twinrec.ranking.topk import EXCLUDED, Lists, Scores, top_k
-from twinrec.recipes.blending import TRAITS, on_one_scale, trait
+from twinrec.ranking.topk import EXCLUDED, Lists, Scores, thread_count, top_k
+from twinrec.recipes.blending import TRAITS, on_one_scale, trait, trend_of
 from twinrec.recommender.people import People
 from twinrec.recommender.ranker import Ranker, contains
 from twinrec.recommender.scorers import Scorer
@@ -19,23 +20,28 @@ from twinrec.training.length import Validation
 _POOL, _CUTOFF, _USERS_AT_ONCE = 100, 20, 256
 _SHARPNESS = 5  # Of the step that says one item is above another, in a pool's deviations.
 _MOST_HITS = 12_000
+_REACH = 4
 # How far each is expected to move from the preset's value. Few validation pairs move it less.
-_SPREADS = {"weight": 0.7, "popularity": 0.1, "length": 0.3, "crowding": 0.15}
+_SPREADS = {"weight": 0.7, "popularity": 0.1, "length": 0.3, "crowding": 0.2, "trend": 0.4}
+_PRIOR_SPREAD = 2  # Popularity's weight goes from nothing to nearly all.
+TREND, PRIOR_WEIGHT = "blend.trend", "popularity.weight"
 
 
 class Term:
     """A scorer before its weight and powers. Their settings start with `prefix`."""
 
-    def __init__(self, prefix: str, scorer: Scorer, matrix: sparse.csr_array) -> None:
+    def __init__(self, prefix: str, scorer: Scorer, validation: Validation) -> None:
+        matrix, recent = validation.matrix, validation.recent
         self.prefix = prefix
         self.scorer = on_one_scale(scorer, matrix)
         self._trait = cache(partial(trait, scorer=self.scorer, matrix=matrix))
         self._n_items = matrix.shape[1]
+        self._shared = {} if recent is None else {TREND: trend_of(recent, matrix)}
 
     def traits(self, values: Mapping[str, float]) -> dict[str, Scores]:
         """By setting. A weight is the exponential of a power, that of a trait which is always 1."""
         names = {f"{self.prefix}.{name}": name for name in ("weight", *TRAITS)}
-        return {
+        return self._shared | {
             key: np.ones(self._n_items, np.float32) if name == "weight" else self._trait(name)
             for key, name in names.items()
             if key in values
@@ -58,9 +64,10 @@ class Weighing:
         """Return better values, and the validation users' lists under them."""
         pool, scores = self._pool(terms, values)
         traits = [term.traits(values) for term in terms]
-        keys = [key for each in traits for key in each]
+        columns = {key: column for each in traits for key, column in each.items()}
+        keys = list(columns)
         owners = torch.tensor([[key in each for each in traits] for key in keys]).float()
-        table = torch.tensor(np.stack([column for each in traits for column in each.values()], 1))
+        table = torch.tensor(np.stack(list(columns.values()), 1))
 
         def blended(powers: Tensor, items: Tensor, scores: Tensor) -> Tensor:
             factors = (table @ (powers[:, None] * owners)).exp()  # (items, terms)
@@ -72,7 +79,7 @@ class Weighing:
         if len(rows):
             items, at_hits = pool[rows], scores[rows]
             centres = torch.tensor([_power(key, self.usual[key]) for key in keys])
-            spreads = np.array([_SPREADS[key.rpartition(".")[2]] for key in keys])
+            spreads = np.array([_spread(key) for key in keys])
 
             def loss(steps: Scores) -> tuple[float, Scores]:
                 moved = torch.tensor(steps * spreads, dtype=torch.float32, requires_grad=True)
@@ -83,7 +90,7 @@ class Weighing:
                 return value, moved.grad.numpy() * spreads + steps
 
             steps = (powers - centres.numpy()) / spreads
-            bounds = [(0, 0) if key in self.given else (-5, 5) for key in keys]
+            bounds = [self._reach(key) for key in keys]
             options = {"maxfun": 12, "maxiter": 10}
             best = optimize.minimize(loss, steps, jac=True, bounds=bounds, options=options)  # type: ignore[call-overload]
             powers = centres.numpy() + best.x * spreads
@@ -98,6 +105,12 @@ class Weighing:
         }
         return values | found, lists._replace(items=pool.numpy()[lists.rows, lists.items])
 
+    def _reach(self, key: str) -> tuple[float, float]:
+        """In spreads from the preset's value."""
+        if key in self.given:
+            return 0, 0
+        return -self.usual[key] / _spread(key) if key == TREND else -_REACH, _REACH
+
     def _pool(self, terms: list[Term], values: Mapping[str, float]) -> tuple[Tensor, Tensor]:
         """Items of shape (users, pool), where -1 is none, and their (users, pool, terms) scores."""
         users, matrix = self.validation.users, self.validation.matrix
@@ -105,11 +118,15 @@ class Weighing:
         pool = np.full((len(users), _POOL), -1)
         pool[lists.rows, lists.ranks - 1] = lists.items
         scores = np.empty((*pool.shape, len(terms)), np.float32)
-        for start in range(0, len(users), _USERS_AT_ONCE):
+
+        def fill(start: int) -> None:
             rows = slice(start, start + _USERS_AT_ONCE)
             people = People(users[rows], matrix)
             for number, term in enumerate(terms):
                 scores[rows, :, number] = term.scorer.score_some(people, pool[rows])
+
+        with ThreadPoolExecutor(thread_count()) as threads:
+            list(threads.map(fill, range(0, len(users), _USERS_AT_ONCE)))
         scores[pool < 0] = 0
         return torch.from_numpy(pool), torch.from_numpy(scores)
 
@@ -130,6 +147,10 @@ def _smooth_ndcg(scores: Tensor, items: Tensor, places: Tensor, worths: Tensor) 
     above = ((scores - scores.gather(1, places[:, None])) * scale).sigmoid() * (items >= 0)
     ranks = 0.5 + above.sum(1)  # The hit itself counts as a half.
     return (worths * ((_CUTOFF + 0.5 - ranks) / 5).sigmoid() / (1 + ranks).log2()).sum()
+
+
+def _spread(key: str) -> float:
+    return _PRIOR_SPREAD if key == PRIOR_WEIGHT else _SPREADS[key.rpartition(".")[2]]
 
 
 def _power(key: str, value: float) -> float:
