@@ -29,7 +29,7 @@ class Figure(NamedTuple):
         bounds = {"at least": self.at_least, "at most": self.at_most}
         target = ", ".join(f"{word} {each:g}" for word, each in bounds.items() if each is not None)
         target += "" if self.is_met else " (missed)"
-        return f"| {self.name} | {self.value:.3g} | {target} | {self.detail} |"
+        return f"| {self.name} | {self.value:.4g} | {target} | {self.detail} |"
 
 
 class Outcome(NamedTuple):

@@ -16,7 +16,8 @@ _WITH_MATRICES = ("dmf", "gcn", "gcmc", "pinsage", "ngcf")
 def preset_names():
     from twinrec.recipes.presets import PRESETS
 
-    return [name for name, each in PRESETS.items() if each.published.encoder and name != "twincl"]
+    others = {name: each for name, each in PRESETS.items() if name not in ("auto", "twincl")}
+    return [name for name, each in others.items() if each.published.encoder]
 
 
 def time_steps(name):

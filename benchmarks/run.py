@@ -5,6 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import auto
 import models
 import ranking
 import reading
@@ -12,6 +13,10 @@ import shipping
 import training
 
 SECTIONS = {
+    "auto": auto.figures,
+    "budget": auto.budget_figures,
+    "other-logs": auto.other_figures,
+    "filters": auto.filter_figures,
     "training": training.figures,
     "paper": training.paper_figures,
     "ranking": ranking.figures,

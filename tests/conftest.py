@@ -46,7 +46,7 @@ def planted():
 
 @pytest.fixture(scope="session")
 def model(planted):
-    return twinrec.fit(planted, epochs=12, dim=16, device="cpu")
+    return twinrec.fit(planted, "twincl", epochs=12, dim=16, device="cpu")
 
 
 @pytest.fixture

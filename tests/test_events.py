@@ -191,7 +191,7 @@ def test_k_core(pairs, least):
 def test_sorting_keys_finds_their_rows_whether_or_not_both_fit_a_word(largest):
     original = np.random.default_rng(0).integers(largest, size=500)
     keys = original.copy()
-    order = _sort(keys, with_order=True)
+    order = _sort(keys)
     assert keys.tolist() == original[order].tolist() == sorted(original)
     assert sorted(order) == list(range(500))
 

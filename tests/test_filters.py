@@ -126,7 +126,9 @@ def indexed():
         for user in range(900)
         for item in random.integers(100, size=20)
     ]
-    model = twinrec.fit(pl.DataFrame(rows, ["user", "item"], orient="row"), epochs=6, dim=16)
+    model = twinrec.fit(
+        pl.DataFrame(rows, ["user", "item"], orient="row"), "twincl", epochs=6, dim=16
+    )
     return model.with_index(0.9)
 
 

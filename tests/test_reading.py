@@ -174,7 +174,7 @@ def test_many_ids_keep_apart_when_they_share_slots_of_the_cache(monkeypatch):
     monkeypatch.setattr("twinrec.data.codes._SLOTS", 64)
     ends = np.random.default_rng(0).integers(1000, size=(2, 600_000))
     data = twinrec.read(pl.DataFrame({"user": ends[0], "item": ends[1]}))
-    assert np.array_equal(data.to_frame().to_numpy(), np.unique(ends.T, axis=0))
+    assert np.array_equal(data.to_frame().sort(pl.all()).to_numpy(), np.unique(ends.T, axis=0))
 
 
 FRAME = pl.DataFrame(PAIRS, ["user_id", "item_id"], orient="row")

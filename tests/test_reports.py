@@ -36,7 +36,7 @@ def test_a_comparison_leads_with_the_answer_on_a_phone_and_in_print(browser, pla
 def test_a_models_page_shows_ids_and_titles_as_text(browser, planted, cli):
     log = planted.with_columns(pl.col("user_id") + MARKUP)
     titles = pl.DataFrame({"item_id": log["item_id"].unique(), "title": MARKUP})
-    twinrec.fit(log, items=titles, dim=8, out="model")
+    twinrec.fit(log, "twincl", items=titles, dim=8, out="model")
     assert cli("report", "model", "--users", 2).status == 0
     page = opened(browser, "model/report.html", 360)
     assert page.title() == "twinrec model report"
@@ -68,3 +68,8 @@ def test_tables_escape_their_text():
     assert r"| x\|y | **\\z & 1** |" in markdown(table, "")
     assert r"a\_b & \% \\" in latex(table, "")
     assert r"\textbf{\textbackslash{}z \& 1}" in latex(table, "")
+
+
+def test_autos_page_lists_its_candidates(planted):
+    page = twinrec.report(twinrec.fit(planted, budget="2s"), "page.html").read_text()
+    assert "the first settings" in page

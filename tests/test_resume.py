@@ -13,7 +13,7 @@ from twinrec import TwinrecError
 from twinrec.training.loop import Trainer
 
 CHECKPOINT = Path("model/twinrec-store/checkpoint.safetensors")
-SMALL = {"dim": 8, "device": "cpu", "step_size": 128}  # 29 steps an epoch.
+SMALL = {"model": "twincl", "dim": 8, "device": "cpu", "step_size": 128}  # 29 steps an epoch.
 
 
 def stop_after(steps, monkeypatch, log, **options):
@@ -35,6 +35,7 @@ def assert_same_model(ours, theirs):
     for side in "users", "items":
         assert np.array_equal(*(getattr(m.ranker.scorers[0], side) for m in (ours, theirs)))
     assert ours.summary["validation"] == theirs.summary["validation"]
+    assert ours.summary["auto"] == theirs.summary["auto"]
 
 
 @pytest.mark.parametrize(
@@ -48,6 +49,7 @@ def assert_same_model(ours, theirs):
         ({"epochs": 2, "model": "ncl", "from_epoch": 0}, [5]),  # An epoch's centroids.
         ({"epochs": 1, "model": "buir"}, [9]),
         ({}, [26, 10, 30, 15]),  # At a check, between two, and in the final run.
+        ({"model": "auto", "step_size": 4096, "budget": "3s"}, [30, 30, 30]),  # Among candidates.
     ],
 )
 def test_a_resumed_run_ends_as_an_unbroken_one(planted, monkeypatch, options, stops):

@@ -21,7 +21,7 @@ from twinrec.training.hardware import Hardware
 from twinrec.training.loop import Trainer
 
 CPU = torch.device("cpu")
-TRAINED = [name for name, each in PRESETS.items() if each.published.encoder]
+TRAINED = [name for name, each in PRESETS.items() if each.published.encoder and name != "auto"]
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
 

@@ -24,25 +24,26 @@ def items_of(model):
 
 
 def test_the_chosen_length_is_trained_on_every_row_and_can_be_given(planted):
-    found = twinrec.fit(planted, dim=16, device="cpu")
+    found = twinrec.fit(planted, "twincl", dim=16, device="cpu")
     validation = found.summary["validation"]
     assert validation["metrics"]["recall@10"] > 4 * validation["popular"]["recall@10"]
     assert found.ranker.history.nnz == len(planted)
-    given = twinrec.fit(planted, dim=16, epochs=found.summary["epochs"], device="cpu")
+    given = twinrec.fit(planted, "twincl", dim=16, epochs=found.summary["epochs"], device="cpu")
     assert given.summary["validation"] is None
     assert np.array_equal(items_of(found), items_of(given))
 
 
 def test_a_test_log_has_no_effect_on_the_model(planted):
     train, test = twinrec.split(twinrec.read(planted))
-    models = [twinrec.fit(train, dim=8, test=each, device="cpu") for each in (None, test)]
+    models = [twinrec.fit(train, "twincl", dim=8, test=each, device="cpu") for each in (None, test)]
     assert np.array_equal(*map(items_of, models))
 
 
 def test_threads_do_not_change_the_model_and_are_put_back():
     log, before = twinrec.demo_log(), torch.get_num_threads()
     models = [
-        twinrec.fit(log, epochs=1, threads=n, steps_per_epoch=4, device="cpu") for n in (1, 3)
+        twinrec.fit(log, "twincl", epochs=1, threads=n, steps_per_epoch=4, device="cpu")
+        for n in (1, 3)
     ]
     np.testing.assert_allclose(*map(items_of, models), atol=1e-3)
     assert torch.get_num_threads() == before
@@ -61,7 +62,7 @@ def test_threads_do_not_change_the_model_and_are_put_back():
     ],
 )
 def test_the_search_ends_when_validation_levels_off(pairs, curve, checked, length):
-    search = Search(twinrec.preset(), pairs, [])
+    search = Search(twinrec.preset("twincl"), pairs, [])
     while epoch := search.next_epoch:
         search.checks.append({"epoch": epoch, "ndcg@20": curve(epoch)})
     assert ([check["epoch"] for check in search.checks], search.epochs) == (checked, length)
@@ -76,7 +77,7 @@ def test_the_search_checks_a_mean_of_the_steps_by_the_cube_of_their_number(matri
 
 @pytest.mark.parametrize(("pairs", "steps"), [(1, 1), (8192, 1), (8193, 2), (10**7, 64)])
 def test_the_fast_schedule_shares_every_pair_among_its_steps(pairs, steps):
-    shares = twinrec.preset().schedule.steps(pairs)
+    shares = twinrec.preset("twincl").schedule.steps(pairs)
     assert len(shares) == steps
     assert [share.start for share in shares] == [0, *(share.stop for share in shares[:-1])]
     assert shares[-1].start < pairs <= shares[-1].stop
@@ -85,7 +86,7 @@ def test_the_fast_schedule_shares_every_pair_among_its_steps(pairs, steps):
 def test_validation_does_not_see_the_future(planted):
     log = planted.with_columns(timestamp=np.random.default_rng(0).permutation(len(planted)))
     data = twinrec.read(log)
-    validation = Validation(data, twinrec.preset())
+    validation = Validation(data, twinrec.preset("twincl"))
     trained_on = validation.matrix[data.pair_users(), data.matrix.indices] > 0
     times = data.timeline.microseconds
     assert validation.method == "time"
@@ -95,7 +96,7 @@ def test_validation_does_not_see_the_future(planted):
 @pytest.mark.parametrize(("times", "method"), [(pl.int_range(pl.len()), "last"), (7, "random")])
 def test_validation_when_one_cut_leaves_too_few_users(planted, times, method):
     data = twinrec.read(planted.with_columns(timestamp=times))
-    assert Validation(data, twinrec.preset()).method == method
+    assert Validation(data, twinrec.preset("twincl")).method == method
 
 
 def test_weights_change_what_is_learnt():
@@ -154,9 +155,9 @@ def test_keywords_win_over_a_config_file_and_that_over_the_preset(write):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"model": "twin"}, "choose one of twincl"),
+        ({"model": "twin"}, "choose one of auto, twincl"),
         ({"temprature": 1}, "did you mean 'temperature'"),
-        ({"weight": 1}, "could be align_uniform.weight or contrast.weight"),
+        ({"weight": 1}, "could be softmax.weight or itemknn.weight"),
         ({"dim": 0}, "dim cannot be 0"),
         ({"dim": 10**9}, "4096"),
         ({"epochs": 1.5}, "epochs cannot be"),

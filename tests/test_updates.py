@@ -115,7 +115,7 @@ def test_an_item_with_no_events_is_placed_by_its_columns_and_marked(shop):
 
 def test_a_forgotten_user_is_in_no_file_of_the_folder(planted, cli, write):
     secret = events(("Secret Person", "i1"), ("Secret Person", "Only Theirs"))
-    model = twinrec.fit(pl.concat([planted, secret]), epochs=2, dim=8, out="model")
+    model = twinrec.fit(pl.concat([planted, secret]), "twincl", epochs=2, dim=8, out="model")
     twinrec.report("model", users=301)
     write("old state", "model/twinrec-store/checkpoint.safetensors")
     write("mine", "model/notes.html")

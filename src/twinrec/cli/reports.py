@@ -111,23 +111,17 @@ def _show_choice(
     if candidates and choice["candidates"]:
         sample = f", on {choice['share']:.1%} of the users" if choice["share"] < 1 else ""
         say(f"Tried with {budget}{sample}, each from the best before it:", console)
-        rows = [
-            [_listed(each["move"]) or "the first settings", each["ndcg@20"], "kept" * each["kept"]]
-            for each in choice["candidates"]
-        ]
+        rows = [[c["change"], c["ndcg@20"], "kept" * c["kept"]] for c in choice["candidates"]]
         show_table(["change", "ndcg@20", ""], rows, console)
     softmax, *_ = recipe["objectives"]
     loss = f"softmax at temperature {softmax['temperature']}" if softmax["weight"] else "twincl's"
-    others = {each["type"]: each["weight"] for each in recipe["closed_forms"] if each["weight"]}
+    forms = (each for each in recipe["closed_forms"] if each["weight"])
+    others = ", ".join(f"{each['type']} at {each['weight']}" for each in forms)
     say(
         f"It blends vectors of {recipe['dim']} dimensions (depth {recipe['encoder']['layers']}, "
-        f"loss {loss}) at weight 1 with {_listed(others) or 'nothing'}.",
+        f"loss {loss}) at weight 1 with {others or 'nothing'}.",
         console,
     )
-
-
-def _listed(values: dict[str, Any]) -> str:
-    return ", ".join(f"{key} {value}" for key, value in values.items())
 
 
 def _show_metrics(name: str, both: dict[str, Any], console: Console) -> None:

@@ -56,7 +56,7 @@ class Probe:
 
     def _test_epoch(self, trainer: Trainer) -> None:
         matrix = self._bench.train.matrix
-        vectors = trainer.recipe.finished(trainer.vectors(), matrix)
+        vectors = trainer.recipe.finished(trainer.vectors(final=True), matrix)
         ranker = Ranker(matrix, (vectors, *trainer.recipe.fit_closed_forms(matrix)))
         recall = self._test.evaluate(ranker, 20)["recall@20"]
         self.found["curve"].append([trainer.epoch, recall])

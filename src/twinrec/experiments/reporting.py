@@ -69,6 +69,10 @@ def _page(model: Recommender, summary: dict[str, Any], users: int) -> Page:
         parts.append(_accuracy(name, kind, found))
     if curves := _curves(name, summary):
         parts.append(Section("Learning curves", plots=curves))
+    if summary.get("auto") and (candidates := summary["auto"]["candidates"]):
+        rows = [[c["change"], number(c["ndcg@20"]), "yes" * c["kept"]] for c in candidates]
+        table = Table("candidates", "On validation data", ["Change", "NDCG@20", "Kept"], rows)
+        parts.append(Section("What auto tried", tables=[table]))
     if users:
         text = "From the least active user to the most active."
         parts.append(Section("Sample users", text, samples=_samples(model, users)))

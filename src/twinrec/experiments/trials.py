@@ -34,7 +34,8 @@ def space(recipe: Recipe, fixed: Iterable[str] = ()) -> dict[str, BaseDistributi
     found: dict[str, BaseDistribution] = {}
     for each in settings(recipe):
         is_unused = recipe.encoder is None and each.route[0] != "closed_forms"
-        is_scale = each.route == ("objectives", 0, "weight")  # Adam does not see the loss's scale.
+        # Adam does not see the scale of a loss, nor a ranking that of a score.
+        is_scale = each.route == ("objectives" if recipe.encoder else "closed_forms", 0, "weight")
         if not each.search or not each.value or each.key in skipped or is_unused or is_scale:
             continue
         if isinstance(each.search, Around):

@@ -46,7 +46,7 @@ def settings(recipe: Recipe) -> list[Setting]:
 
 
 def with_settings(recipe: Recipe, changes: Mapping[str, Any]) -> Recipe:
-    """Change parameters by key. The part's name may be left out when only one part has the key."""
+    """Change parameters by key. The part's name may be left out if one part in use has the key."""
     found = [find_setting(recipe, key) for key in changes]
     by_route = dict(zip((each.route for each in found), changes.values(), strict=True))
     if recipe.auto:
@@ -93,6 +93,8 @@ def find_setting(recipe: Recipe, key: str) -> Setting:
     matches = [each for each in known if each.key == key] or [
         each for each in known if each.key.endswith(f".{key}")
     ]
+    off = {each.route[:-1] for each in known if each.route[-1] == "weight" and not each.value}
+    matches = [each for each in matches if each.route[:2] not in off] or matches
     if len(matches) > 1:
         raise TwinrecError(f"{key!r} could be {' or '.join(each.key for each in matches)}")
     if not matches:

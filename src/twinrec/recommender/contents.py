@@ -20,6 +20,7 @@ from twinrec.recommender.scorers import Prior, Scorer, Vectors
 from twinrec.recommender.storage import ModelFolder
 
 TABLE = "table"  # In `learnt`: a row for each user, and then each item.
+_HEADER = "What auto chose, for --config. Saving a model here replaces this file."
 _SCORERS: dict[str, type[Scorer]] = {
     kind.__name__: kind for kind in (Vectors, Prior, Neighbours, Polynomial)
 }
@@ -73,11 +74,14 @@ class Contents:
             "index": self.index and _taken_apart(self.index, "index", parts),
         }
         ModelFolder(folder).write(facts, {k: part for k, part in parts.items() if part is not None})
-        if choice := self.summary.get("auto"):
-            about = "What auto chose. With --config, it trains these settings and does no search."
+        self._write_recipe(ModelFolder(folder).recipe)
+
+    def _write_recipe(self, path: Path) -> None:
+        """A file that does not start as ours do is the user's own, and stays."""
+        is_ours = not path.exists() or path.read_bytes().startswith(flat_toml({}, _HEADER).encode())
+        if is_ours and (choice := self.summary.get("auto")):
             start = {"model": "auto", "schedule": self.recipe["schedule"]["name"]}
-            text = flat_toml(start | choice["settings"], about)
-            write_text(ModelFolder(folder).recipe, text)
+            write_text(path, flat_toml(start | choice["settings"], _HEADER))
 
     @classmethod
     def read(cls, folder: str | os.PathLike[str], copies: Path | None = None) -> Self:

@@ -152,7 +152,14 @@ class Chooser:
         recipe = with_settings(self._plan.start, changes)
         self._spent += self._cost(move)
         if len(self._checks) == len(self._tried):
-            self._checks.append({"move": move, "changes": changes, **self._scored(recipe)})
+            change = ", ".join(f"{key} {value}" for key, value in move.items())
+            self._checks.append(
+                {
+                    "change": change or "the first settings",
+                    "changes": changes,
+                    **self._scored(recipe),
+                }
+            )
         check = self._checks[len(self._tried)]
         self._tried.append(changes)
         check["kept"] = not self.best or check[WATCHED] > gain * self.best[WATCHED]

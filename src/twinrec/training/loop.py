@@ -142,22 +142,22 @@ class Trainer:
         return total
 
     @torch.no_grad()
-    def vectors(self, with_messages: bool = False) -> Vectors:
-        """Return the model as it stands, computed in float32."""
+    def vectors(self, final: bool = False) -> Vectors:
+        """Return the model as it stands, in float32. The `final` one can answer for strangers."""
         graph = copy.copy(self.network.graph)
         graph.dtype = torch.float32
         network = self.network.but(graph=graph, dtype=torch.float32, training=False)
         if self._means:
             weights = {name: self._means[f"weights/{name}"] for name in self.network.weights}
             network = network.but(table=self._means[TABLE], weights=weights)
-        if with_messages and (strength := self.recipe.schedule.denoise):
+        if final and (strength := self.recipe.schedule.denoise):
             network = network.but(table=denoised(network.table, graph, strength))
         output = encoded = network.encode()
         for objective in self._objectives:
             output = objective.deliver(network, output)
         _require_finite(output, "model")
         vectors = np.split(self._in_order(output), [graph.n_users])
-        if not with_messages or output is not encoded:
+        if not final or output is not encoded:
             return Vectors(vectors[0], vectors[1])
         if (messages := network.encoder.messages(network)) is None:
             return Vectors(vectors[0], vectors[1])

@@ -73,7 +73,7 @@ class Run:
         self.losses = trainer.record["losses"].tolist()
         trainer.adam.state.clear()  # Makes room for the copies below.
         self.learnt = trainer.learnt()
-        return (self.recipe.finished(trainer.vectors(with_messages=True), data.matrix), *fitted)
+        return (self.recipe.finished(trainer.vectors(final=True), data.matrix), *fitted)
 
     def searching(
         self, search: Search, validation: Validation, fitted: tuple[Scorer, ...]
@@ -130,10 +130,7 @@ class Run:
         self.choice = {
             "budget": plan.budget,
             "share": plan.share,
-            "candidates": [
-                {"move": check["move"], "kept": check["kept"], WATCHED: check[WATCHED]}
-                for check in checks
-            ],
+            "candidates": [{key: c[key] for key in ("change", "kept", WATCHED)} for c in checks],
             "settings": decided(self.recipe),
         }
 

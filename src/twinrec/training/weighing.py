@@ -19,7 +19,7 @@ from twinrec.training.length import Validation
 
 _POOL, _CUTOFF, _USERS_AT_ONCE = 100, 20, 256
 _SHARPNESS = 5  # Of the step that says one item is above another, in a pool's deviations.
-_MOST_HITS = 12_000
+_MOST_HITS = 20_000
 _REACH = 4
 # How far each is expected to move from the preset's value. Few validation pairs move it less.
 _SPREADS = {"weight": 0.7, "popularity": 0.1, "length": 0.3, "crowding": 0.2, "trend": 0.4}
@@ -91,7 +91,7 @@ class Weighing:
 
             steps = (powers - centres.numpy()) / spreads
             bounds = [self._reach(key) for key in keys]
-            options = {"maxfun": 12, "maxiter": 10}
+            options = {"maxfun": 40, "ftol": 1e-6, "maxcor": 20}
             best = optimize.minimize(loss, steps, jac=True, bounds=bounds, options=options)  # type: ignore[call-overload]
             powers = centres.numpy() + best.x * spreads
         final = blended(torch.tensor(powers).float(), pool, scores).masked_fill(pool < 0, EXCLUDED)

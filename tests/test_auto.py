@@ -1,0 +1,200 @@
+"""The default model: its plan, its search, and the blend that comes out."""
+
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from logs import latent_factors
+from polars.testing import assert_frame_equal
+
+import twinrec
+from twinrec import TwinrecError
+from twinrec.data.splits import has_sequence
+from twinrec.data.trends import recent_counts, trends, with_news
+from twinrec.recipes.blending import trait
+from twinrec.recipes.config import resolve
+from twinrec.training.planning import Plan, Size
+from twinrec.training.weighing import _smooth_ndcg
+
+YELP = Size(31_668, 38_048, 1_237_259)
+
+
+@pytest.fixture(scope="module")
+def parts():
+    return twinrec.split(twinrec.read(latent_factors(400, 300, 25).drop("plays", "time")))
+
+
+@pytest.fixture(scope="module")
+def chosen(parts):
+    return twinrec.fit(parts[0], test=parts[1], device="cpu")
+
+
+def plan(size, **settings):
+    return Plan.of(resolve(None, None, settings), size)
+
+
+def test_it_is_the_default_and_beats_its_parts(parts, chosen):
+    assert chosen.recipe["name"] == "auto"
+    for name in "popular", "itemknn":
+        other = twinrec.fit(parts[0], name).evaluate(parts[1])
+        assert chosen.summary["test"]["metrics"]["ndcg@20"] > other["ndcg@20"]
+    assert resolve(None, None, {"schedule": "paper"}).name == "twincl"
+
+
+def test_the_summary_has_each_candidate_and_the_best_is_kept(chosen):
+    candidates = chosen.summary["auto"]["candidates"]
+    kept = [each for each in candidates if each["kept"]]
+    assert len(candidates) > 3
+    assert kept[-1]["ndcg@20"] == chosen.summary["validation"]["metrics"]["ndcg@20"]
+    assert kept[-1]["ndcg@20"] > 0.99 * max(each["ndcg@20"] for each in candidates)
+    key, value = kept[-1]["change"].split(", ")[0].split()
+    assert chosen.summary["auto"]["settings"][key] == float(value)
+
+
+def test_the_saved_recipe_repeats_the_model_with_no_search(parts, chosen):
+    chosen.save("model")
+    again = twinrec.fit(parts[0], config="model/recipe.toml", device="cpu", out="model")
+    assert again.summary["auto"]["candidates"] == []
+    assert_frame_equal(*(m.recommend(m.users) for m in (again, chosen)), check_exact=True)
+
+
+def test_a_recipe_file_of_the_users_own_is_left_alone(chosen):
+    chosen.save("model")
+    Path("model/recipe.toml").write_text("dim = 3")
+    chosen.save("model")
+    assert tomllib.loads(Path("model/recipe.toml").read_text()) == {"dim": 3}
+
+
+def test_the_test_log_has_no_say(parts, chosen):
+    assert twinrec.fit(parts[0], device="cpu").summary["auto"] == chosen.summary["auto"]
+
+
+def test_given_settings_stay(parts):
+    given = {"dim": 12, "softmax.temperature": 0.33, "itemknn.weight": 0.01, "blend.length": 0.1}
+    choice = twinrec.fit(parts[0], **given).summary["auto"]
+    assert choice["candidates"]
+    assert given.items() <= choice["settings"].items()
+
+
+def test_a_blend_answers_for_strangers_and_explains_exactly(chosen):
+    assert len(chosen.ranker.scorers) > 1
+    user = chosen.users[7]
+    lists = chosen.recommend(user)
+    stranger = chosen.recommend(history=chosen.seen(user))
+    assert_frame_equal(lists.drop("user_id"), stranger.drop("user_id"), rel_tol=1e-4)
+    item, score = lists.select("item_id", "score").row(0)
+    explained = chosen.explain(user, item)
+    assert explained["contribution"].sum() == pytest.approx(score, rel=1e-4)
+    assert set(explained["kind"]) <= {"history", "popularity"}
+    audience = chosen.audience(item, 1000).filter(user_id=user)
+    assert audience["score"].item() == pytest.approx(score, rel=1e-4)
+
+
+def test_an_index_finds_what_only_co_occurrence_proposes(parts):
+    model = twinrec.fit(parts[0], epochs=1, dim=2, **{"itemknn.weight": 100})
+    assert model.with_index().index.recall > 0.95
+
+
+def test_export_says_what_the_vectors_leave_out(chosen, cli):
+    chosen.save("model")
+    assert "The vectors leave out" in cli("export", "model", "--out", "vectors").err
+
+
+def test_popularity_wins_where_there_is_nothing_else():
+    log = latent_factors(1500, 500, 8, sharpness=0).drop("plays", "time")
+    train, test = twinrec.split(twinrec.read(log))
+    result = twinrec.fit(train, test=test).summary["test"]
+    assert result["metrics"]["recall@20"] > 0.98 * result["popular"]["recall@20"]
+
+
+def test_fifty_rows_train():
+    model = twinrec.fit(twinrec.demo_log().head(50))
+    assert len(model.recommend("ann", 3)) == 3
+
+
+def test_a_budget_is_for_auto_alone(planted, cli):
+    with pytest.raises(TwinrecError, match="--budget is for the model auto"):
+        twinrec.fit(planted, "twincl", budget="30s")
+    assert "30s, 10m or 2h" in cli("train", "log.csv", "--budget", "soon").err
+
+
+def test_a_larger_budget_buys_more_search_and_dimensions():
+    small, usual, large = (plan(YELP, budget=budget) for budget in ("4s", None, "1h"))
+    assert 0 == small.searching < usual.searching < large.searching
+    assert [each.wider.get("dim", 64) for each in (small, usual, large)] == [64, 256, 512]
+
+
+@given(st.floats(2, 8), st.floats(1, 200), st.floats(0, 4.5))
+def test_a_plan_keeps_to_its_budget_unless_one_epoch_is_too_much(digits, degree, budget_digits):
+    size = Size(10**digits / degree, 10 ** (digits * 0.7), 10**digits)
+    made = plan(size, budget=10**budget_digits)
+    final = resolve(made.start, None, made.wider)
+    assert made.searching + size.delivering(final) <= made.budget * 1.0001 or final.epochs == 1
+
+
+def test_a_large_log_is_searched_on_a_sample():
+    made = plan(Size(2e6, 3e5, 5e7))
+    assert made.searching
+    assert made.share < 1
+
+
+def test_smooth_ndcg_is_the_real_one_when_the_scores_are_far_apart(monkeypatch):
+    monkeypatch.setattr("twinrec.training.weighing._SHARPNESS", 1e4)
+    scores, places = torch.arange(100.0).flip(0).repeat(3, 1), torch.tensor([0, 3, 90])
+    gain = _smooth_ndcg(scores, torch.zeros(3, 100), places, torch.ones(3))
+    assert gain == pytest.approx(1 + 1 / np.log2(5), rel=0.03)
+
+
+def test_crowding_is_a_soft_count_of_the_pairs_near_an_item(model):
+    vectors, history = model.ranker.scorers[0], model.ranker.history
+    near = np.log(np.exp(8 * vectors.unit_items @ vectors.unit_users.T) @ history.sum(axis=1))
+    expected = near - np.average(near, weights=history.sum(axis=0))
+    assert trait("crowding", vectors, history) == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("order", "expected"),
+    [(["time"], True), (["user_id", "time"], True), (["item_id"], False), (["title"], False)],
+)
+def test_a_log_sorted_by_item_has_no_sequence(order, expected):
+    log = latent_factors(60, 50, 10).with_columns(title=pl.col("item_id").hash())
+    assert has_sequence(twinrec.read(log.sort(order).select("user_id", "item_id"))) is expected
+
+
+def test_the_latest_split_takes_each_users_last_rows():
+    rows = [(user, (7 * step + user) % 23) for step in range(10) for user in range(4)]
+    data = twinrec.read(pl.DataFrame(rows, ["user_id", "item_id"], orient="row"))
+    train, test = twinrec.split(data, "latest")
+    assert (train.to_frame().rows(), test.to_frame().rows()) == (rows[:32], rows[32:])
+
+
+@pytest.mark.parametrize(("lifetime", "low", "high"), [(None, 0, 0.1), (0.1, 1, 9)])
+def test_trends_are_found_only_where_items_come_and_go(lifetime, low, high):
+    data = twinrec.read(latent_factors(800, 200, 30, lifetime=lifetime).drop("plays"))
+    found = trends(recent_counts(data), data.matrix.sum(axis=0))
+    assert low <= found.std() < high
+
+
+def test_news_fade_the_recent_counts_as_reading_the_whole_log_does():
+    log = latent_factors(800, 50, 10, lifetime=0.1).drop("plays")
+    whole = twinrec.read(log)
+    is_old = whole.timeline.latest < np.quantile(whole.timeline.latest, 0.98)
+    news = whole.select(~is_old).matrix.sum(axis=0)
+    counts = with_news(recent_counts(whole.select(is_old)), news, len(log))
+    assert counts == pytest.approx(recent_counts(whole), rel=0.15, abs=0.5)
+
+
+def test_a_trend_helps_after_a_cut_in_time_and_outlasts_an_update():
+    log = latent_factors(500, 400, 40, lifetime=0.1).drop("plays")
+    tenth = len(log) // 10
+    old, news, future = log[: -2 * tenth], log[-2 * tenth : -tenth], log[-tenth:]
+    recalls = []
+    for trend in 0, 1:
+        twinrec.fit(old, epochs=10, trend=trend, out="model")
+        recalls.append(twinrec.update("model", news).evaluate(future)["recall@20"])
+    assert recalls[1] > 1.5 * recalls[0]
