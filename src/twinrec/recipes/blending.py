@@ -15,10 +15,10 @@ from twinrec.recommender.ranker import Ranker
 from twinrec.recommender.scorers import Scorer, Vectors
 
 PopularityPower = Annotated[
-    float, Field(ge=-2, le=2, description="Multiplies an item's score by its degree to this.")
+    float, Field(ge=-4, le=4, description="Multiplies an item's score by its degree to this.")
 ]
 LengthPower = Annotated[
-    float, Field(ge=-2, le=2, description="The same for its vector's length. -1 is the cosine.")
+    float, Field(ge=-4, le=4, description="The same for its vector's length. -1 is the cosine.")
 ]
 TRAITS = ("popularity", "length", "crowding")
 _SAMPLE_USERS, _BEST = 500, 20
@@ -34,7 +34,7 @@ class Blend(Part):
         default=0, ge=0, le=4, description="The same for its recent share of a log with times."
     )
     crowding: float = Field(
-        default=0, ge=-2, le=2, description="The same for how many users lie close to the item."
+        default=0, ge=-4, le=4, description="The same for how many users lie close to the item."
     )
 
 

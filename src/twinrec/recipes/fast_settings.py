@@ -13,7 +13,7 @@ _COSTLY = _CALM | {"patience": 24}  # Patience bounds the search, and these have
 _SGL = _fast(16, 0.06, 2e-3, beta1=0.5, each_step=True, patience=80)
 
 FAST_SETTINGS: dict[str, dict[str, Any]] = {
-    "auto": {"steps_per_epoch": 32, "step_size": 4096, "learning_rate": 0.04, "denoise": 0.5},
+    "auto": {"steps_per_epoch": 32, "step_size": 4096, "learning_rate": 0.045, "denoise": 0.5},
     "twincl": {"momentum": 0.2, "denoise": 0.5},
     "twincl-bpr": _fast(64, 0.06, 1e-3, momentum=0.2, beta1=0.5, beta2=0.8),
     "mf": _fast(16, 0.05, 5e-3),

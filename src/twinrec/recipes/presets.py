@@ -96,11 +96,11 @@ _AUTO = Recipe(
     LightGCN(2, first_layer=1),
     (Softmax(0.115), AlignUniform(weight=0), Contrast(Main(), Twin(0.2), weight=0)),
     (
-        ItemKNN(source=0.7, user=1, target=0.3, popularity=0.15, weight=0.3),
-        LowRank(64, iterations=3, popularity=0.1, length=-0.5, weight=0.15),
-        Popularity(weight=0.03),
+        ItemKNN(source=0.7, user=1, target=0.3, weight=0.25),
+        LowRank(64, iterations=3, popularity=0.1, length=-1, weight=0.15),
+        Popularity(weight=0.1),
     ),
-    blend=Blend(popularity=0.03, length=-0.5, trend=0.7, crowding=-0.3),
+    blend=Blend(popularity=0.08, length=-0.5, trend=1, crowding=-0.3),
     auto=Auto(),
     validation_size=0.2,
 )

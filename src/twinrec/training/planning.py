@@ -13,14 +13,14 @@ from twinrec.recipes.settings import with_settings
 _USERS_A_SECOND, _USERS = 150, (3000, 12_000)  # That a candidate is scored on, by the budget.
 _WIDE_DIMS = (512, 256, 128)
 _FINAL_SHARE = 1 / 3  # Of the budget, for a table wider than the search's.
-_STEPS, _EPOCHS = 192, (4, 48)  # A first length: this many steps, within these epochs.
+_STEPS, _EPOCHS = 160, (6, 40)  # A first length: this many steps, within these epochs.
 _WIDE_EPOCHS = 4 / 3
 _CANDIDATES = 6  # The search takes a sample of the users, if it could not train this many on all.
 _SMALLEST_SAMPLE = 200_000  # Pairs.
 # What a budget too small for a search gives up, in order.
 _SAVINGS: tuple[dict[str, Any], ...] = (
-    {"low_rank.weight": 0, "blend.crowding": 0, "schedule.denoise": 0},
-    {"lightgcn.layers": 1, "schedule.learning_rate": 0.06, "itemknn.neighbours": 100},
+    {"low_rank.weight": 0, "blend.crowding": 0, "blend.popularity": 0, "schedule.denoise": 0},
+    {"lightgcn.layers": 1, "schedule.learning_rate": 0.07, "itemknn.neighbours": 100},
 )
 
 
@@ -61,7 +61,7 @@ class Size(NamedTuple):
 
     def scoring(self, recipe: Recipe, users: float) -> float:
         users = min(self.users, users)
-        return 0.05 + users * (150e-6 + self.items * (2.5e-9 + 15e-12 * recipe.dim))
+        return 0.05 + users * (250e-6 + self.items * (2.5e-9 + 15e-12 * recipe.dim))
 
     def candidate(self, recipe: Recipe, users: int) -> float:
         return self.training(recipe) + self.scoring(recipe, users)
@@ -124,5 +124,5 @@ def _first_settings(size: Size) -> dict[str, Any]:
 
 
 def default_budget(pairs: float) -> float:
-    """It follows the pairs up to three minutes, and then more slowly."""
-    return min(2 + 180e-6 * pairs, 160 + 40e-6 * pairs)
+    """Seconds for a small log, minutes for a million pairs, and then linear in the pairs."""
+    return min(2 + 180 * math.pow(pairs / 1e6, 1.2), 160 + 40e-6 * pairs)

@@ -22,7 +22,7 @@ _SHARPNESS = 5  # Of the step that says one item is above another, in a pool's d
 _MOST_HITS = 20_000
 _REACH = 4
 # How far each is expected to move from the preset's value. Few validation pairs move it less.
-_SPREADS = {"weight": 0.7, "popularity": 0.1, "length": 0.3, "crowding": 0.2, "trend": 0.4}
+_SPREADS = {"weight": 0.7, "popularity": 0.15, "length": 0.5, "crowding": 0.2, "trend": 0.4}
 _PRIOR_SPREAD = 2  # Popularity's weight goes from nothing to nearly all.
 TREND, PRIOR_WEIGHT = "blend.trend", "popularity.weight"
 
