@@ -7,7 +7,7 @@ from harness import Figure, in_a_new_process
 from training import textbook_step, train
 
 TARGETS = {"yelp2018": (0.0760, 0.0632), "gowalla": (0.1975, 0.1660)}
-SMALL_BUDGET = "4s"
+SMALL_BUDGET = "5s"
 BASELINES = ("popular", "itemknn", "als", "twincl")
 OTHER_LOGS = ("dense", "sparse", "plays", "time", "thin yelp2018", "thin gowalla")
 

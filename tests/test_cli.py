@@ -37,7 +37,7 @@ def test_from_a_log_to_lists_and_metrics(cli, planted):
     assert "300 users, 120 items" in trained.err
     assert trained.out.count("\npopular ") == 2  # On validation and on the test file.
     model = twinrec.load("model")
-    assert (model.recipe["dim"], model.recipe["objectives"][1]["temperature"]) == (8, 0.3)
+    assert (model.recipe["dim"], model.recipe["objectives"][0]["temperature"]) == (8, 0.3)
 
     lists = cli("recommend", "model", "--user", "u1", "--user", "u0", "-k", 3).out
     assert lists == model.recommend(["u1", "u0"], 3).write_csv()

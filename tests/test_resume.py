@@ -96,7 +96,17 @@ def test_a_damaged_checkpoint_is_an_error(planted, monkeypatch, damage):
 def test_a_killed_command_keeps_the_old_model_and_resumes(planted, cli, name):
     planted.write_csv("log.csv")
     twinrec.fit(planted, "popular", out="model")
-    command = ["train", "log.csv", "--out", "model", "--epochs=25", "--dim=8", "--device=cpu"]
+    command = [
+        "train",
+        "log.csv",
+        "--model",
+        "twincl",
+        "--out",
+        "model",
+        "--epochs=25",
+        "--dim=8",
+        "--device=cpu",
+    ]
     command += ["--set", "step_size=128"]
     program = (
         "import twinrec.training.checkpoints as c; c._FIRST_AFTER = 0;"

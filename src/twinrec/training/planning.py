@@ -113,7 +113,9 @@ class Plan:
                 start = changed(start, saving)
         over = size.delivering(start) - budget
         epochs = math.floor(epochs * (1 - max(over, 0) / size.training(start)))
-        return cls(budget, with_settings(start, {"epochs": max(epochs, 1)}), {})
+        # After one epoch, the vectors know less than the neighbours do.
+        length = {"epochs": epochs} if epochs > 1 else {"epochs": 1, "itemknn.weight": 1}
+        return cls(budget, changed(start, length), {})
 
 
 def _first_settings(size: Size) -> dict[str, Any]:
