@@ -5,7 +5,7 @@ import signal
 import sys
 import warnings
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import CycloptsError, Parameter
 from pydantic import ValidationError
@@ -145,21 +145,26 @@ def train(
     """
     from twinrec.cli.reports import log_line, show_summary
     from twinrec.data.reading import read
+    from twinrec.nn.ranks import Ranks
     from twinrec.recipes.config import resolve
     from twinrec.recommender.storage import ModelFolder
-    from twinrec.training.fitting import fit
+    from twinrec.training.fitting import default_model, fit
 
     changes = settings_of(set, schedule=schedule, budget=budget, epochs=epochs, dim=dim, seed=seed)
-    recipe = resolve(model, config, changes)
+    ranks = Ranks.of_torchrun()
+    recipe = resolve(model, config, changes, default_model(ranks))
     folder = ModelFolder(out or "twinrec-model")
     folder.require_writable()
     if out is None and folder.manifest.exists():
         raise TwinrecError(f"{folder.path} already holds a model; name a folder with --out")
-    data = read(log, **given(reading))
-    say(log_line(data.describe()))
+    source: Any = log
+    options = given(reading)
+    if ranks.count == 1:  # Else each rank reads its own part.
+        source, options = read(log, **options), {}
+        say(log_line(source.describe()))
     try:
         trained = fit(
-            data,
+            source,
             recipe,
             test=test,
             items=items,
@@ -169,11 +174,17 @@ def train(
             device=device,
             precision=precision,
             threads=threads,
+            distributed=True,
             progress=True,
+            **options,
         )
     except KeyboardInterrupt:
         say("Stopped. To go on, run the same command with --resume.")
         raise
+    if ranks.rank:
+        return
+    if ranks.count > 1:
+        say(log_line(trained.data))
     show_summary(trained.recipe, trained.summary, results)
     say(f"Saved to {folder.path}.")
     if trained.summary["auto"] and not recipe.epochs:

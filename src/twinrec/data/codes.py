@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -12,6 +13,24 @@ from twinrec.errors import TwinrecError
 
 MAX_ID_BYTES = 4096
 _SLOTS = 1 << 22
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One of `count` parts of a log, each with all the rows of some users."""
+
+    number: int = 0
+    count: int = 1
+
+    def holds(self, users: pl.Series) -> pl.Series:
+        """Spellings of one id, such as " 17" and 17.0, fall in one shard."""
+        if users.dtype.is_nested() or users.dtype in (pl.Object, pl.Binary):
+            return users.is_not_null()  # For `Coded` to refuse.
+        text = users.cast(pl.String).str.strip_chars().str.replace(WHOLE_FLOAT, "${1}")
+        return text.fill_null("").hash(0) % self.count == self.number
+
+
+WHOLE = Shard()
 
 
 class Coded:

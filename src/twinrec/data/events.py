@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from twinrec.data.codes import Coded, clean_ids, merge_ids
+from twinrec.data.codes import WHOLE, Coded, Shard, clean_ids, merge_ids
 from twinrec.data.columns import assign_roles
 from twinrec.data.ids import Ids
 from twinrec.data.interactions import Report
@@ -29,8 +29,13 @@ class Events:
     """Every row of some tables. `keep` marks those that count, and the report says why not."""
 
     def __init__(
-        self, tables: list[AbstractContextManager[Table]], reading: Reading, remembered: set[str]
+        self,
+        tables: list[AbstractContextManager[Table]],
+        reading: Reading,
+        remembered: set[str],
+        shard: Shard = WHOLE,
     ) -> None:
+        self._shard = shard
         self.reading = reading
         self.report = Report()
         self.times = TimeReader(reading.time_format)
@@ -68,7 +73,7 @@ class Events:
         if not self._files:
             self.report.source, self.report.form = table.name, table.form
         roles = assign_roles(table, self.reading, remembered)
-        file = _File(table, roles, self.times, MAX_ROWS - self.report.rows)
+        file = _File(table, roles, self.times, MAX_ROWS - self.report.rows, self._shard)
         self._files.append(file)
         if "time" not in roles:
             self.times.skip(file.rows)
@@ -176,7 +181,9 @@ class Events:
 class _File:
     """One table's columns, read in a single pass."""
 
-    def __init__(self, table: Table, roles: dict[str, str], times: TimeReader, room: int) -> None:
+    def __init__(
+        self, table: Table, roles: dict[str, str], times: TimeReader, room: int, shard: Shard
+    ) -> None:
         self.typed = table.typed
         self.rows = self.repeated_headers = 0
         self.columns = {role: Coded(table.label(c)) for role, c in roles.items() if role != "time"}
@@ -187,6 +194,8 @@ class _File:
             for batch in table.batches(list(dict.fromkeys(roles.values()))):
                 if table.header and not table.typed:
                     batch = self._without_headers(batch, table, roles)
+                if shard != WHOLE:
+                    batch = batch.filter(shard.holds(batch[roles["user"]]))
                 self.rows += len(batch)
                 if self.rows > room:
                     raise TwinrecError(f"the log has over {MAX_ROWS:,} rows, the limit")

@@ -131,21 +131,25 @@ class Interactions:
 
     def describe(self) -> dict[str, Any]:
         """Counts, density, degrees, the time span and how the log was read, ready for JSON."""
-        users, items = self.matrix.shape
         span = None
         if self.timeline is not None:
             times = self.timeline.microseconds[self.timeline.microseconds != NO_TIME]
             span = [str(np.datetime64(int(t) // 10**6, "s")) for t in (times.min(), times.max())]
-        return {
-            "users": int(users),
-            "items": int(items),
-            "pairs": int(self.matrix.nnz),
-            "density": float(self.matrix.nnz / users / items),
-            "items_per_user": _spread(np.diff(self.matrix.indptr)),
-            "users_per_item": _spread(np.bincount(self.matrix.indices, minlength=items)),
-            "time_span": span,
-            **vars(self.report),
-        }
+        per_item = np.bincount(self.matrix.indices, minlength=self.matrix.shape[1])
+        sizes = degree_facts(np.diff(self.matrix.indptr), per_item)
+        return {**sizes, "time_span": span, **vars(self.report)}
+
+
+def degree_facts(per_user: NDArray[np.integer], per_item: NDArray[np.integer]) -> dict[str, Any]:
+    pairs = int(per_user.sum(dtype=np.int64))
+    return {
+        "users": len(per_user),
+        "items": len(per_item),
+        "pairs": pairs,
+        "density": pairs / len(per_user) / len(per_item),
+        "items_per_user": _spread(per_user),
+        "users_per_item": _spread(per_item),
+    }
 
 
 def _spread(degrees: NDArray[np.integer]) -> dict[str, int]:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from twinrec.data.codes import WHOLE, Shard
 from twinrec.data.events import Events
 from twinrec.data.interactions import Interactions
 from twinrec.data.names import is_column_name
@@ -30,6 +31,15 @@ def read(log: Any, **options: Any) -> Interactions:
     return _read(log, "train", options, {})
 
 
+def read_shard(log: Any, options: dict[str, Any], shard: Shard) -> Interactions:
+    """Read the rows of some of the users, dropping the others' batch by batch."""
+    if isinstance(log, Interactions) or (isinstance(log, str) and log == "-"):
+        raise TwinrecError("each rank reads the log itself; give a path, a name or a frame")
+    if isinstance(log, str) and log in PUBLIC and PUBLIC[log].is_unsplit:
+        raise TwinrecError(f"{log} has no published split; write one with twinrec split first")
+    return _read(log, "train", options, {}, shard)
+
+
 def read_test(log: Any, training: Mapping[str, Any], **options: Any) -> Interactions:
     """Read a test log with the options in a training log's description, unless overridden."""
     skipped = (*_TRAINING_ONLY, *options)
@@ -51,7 +61,9 @@ def _can_reread(log: str | os.PathLike[str]) -> bool:
     return log not in PUBLIC and all(path.is_file() for path in files(log))
 
 
-def _read(log: Any, part: Part, options: dict[str, Any], like: dict[str, Any]) -> Interactions:
+def _read(
+    log: Any, part: Part, options: dict[str, Any], like: dict[str, Any], shard: Shard = WHOLE
+) -> Interactions:
     if isinstance(log, Interactions):
         if options:
             raise TwinrecError(f"the log is already read; pass {', '.join(options)} to read()")
@@ -59,7 +71,7 @@ def _read(log: Any, part: Part, options: dict[str, Any], like: dict[str, Any]) -
     public = PUBLIC.get(log) if isinstance(log, str) else None
     source = public.fetch(log, part) if public else log
     reading = Reading.of(like | options | (public.options if public else {}))
-    events = Events(tables(source, reading), reading, remembered=set(like))
+    events = Events(tables(source, reading), reading, set(like), shard)
     if isinstance(log, str | os.PathLike) and log != "-":
         events.report.source = os.fspath(log)
     events.report.options = Reading.of(options).given() | events.named_options
@@ -70,7 +82,7 @@ def _read(log: Any, part: Part, options: dict[str, Any], like: dict[str, Any]) -
         user_ids=data.user_ids.as_type(events.id_type("user")),
         item_ids=data.item_ids.as_type(events.id_type("item")),
     )
-    if public:
+    if public and shard == WHOLE:
         public.check_rows(log, part, data.report.rows)
         if public.is_unsplit:
             data = split(data, "random", test_size=0.2)[part == "test"]

@@ -11,15 +11,23 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn.functional import embedding_bag, pad
 
+from twinrec.errors import TwinrecError
+from twinrec.nn.ranks import ALONE, Ranks
 
-def by_degree(matrix: sparse.csr_array) -> tuple[sparse.csr_array, NDArray[np.intp]]:
+_MOST_PAIRS = 2**30 - 1  # Each is two edges, and an offset has 32 bits.
+
+
+def by_degree(
+    matrix: sparse.csr_array, ranks: Ranks = ALONE
+) -> tuple[sparse.csr_array, NDArray[np.intp]]:
     """Reorder the matrix for speed. Also return the node that each user, then item, has become.
 
     Hubs end up side by side in the cache, and at the two ends of the table, which shares the
     edges evenly between threads. That takes a quarter off a product.
     """
     users = np.argsort(-np.diff(matrix.indptr), kind="stable")
-    items = np.argsort(np.bincount(matrix.indices, minlength=matrix.shape[1]), kind="stable")
+    counts = torch.from_numpy(np.bincount(matrix.indices, minlength=matrix.shape[1]))
+    items = np.argsort(ranks.sum_(counts).numpy(), kind="stable")
     nodes = np.argsort(np.concatenate([users, items + len(users)]))
     return matrix[users].tocsc()[:, items].tocsr(), nodes
 
@@ -29,9 +37,22 @@ class Graph:
 
     Products read `dtype`, and accumulate in float32. Inside them, row 0 is a spare row of zeros:
     a dropped edge points there, which is faster than weighing it by 0 or taking it out.
+
+    Among several ranks, the matrix has this rank's users, and an item's sum is over all ranks.
     """
 
-    def __init__(self, matrix: sparse.csr_array, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(
+        self,
+        matrix: sparse.csr_array,
+        device: torch.device,
+        dtype: torch.dtype,
+        ranks: Ranks = ALONE,
+    ) -> None:
+        if matrix.nnz > _MOST_PAIRS:
+            raise TwinrecError(
+                f"one process trains on at most {_MOST_PAIRS:,} pairs; share them among more ranks"
+            )
+        self.ranks = ranks
         self.n_users, self.n_items = matrix.shape
         self.n_nodes = self.n_users + self.n_items
         self.n_pairs = matrix.nnz
@@ -47,9 +68,10 @@ class Graph:
         self._offsets = torch.as_tensor(offsets, dtype=torch.int32, device=device)
         # D^-½ is applied to rows and not to edges, since a plain sum is the faster kernel.
         self._weights = None if (weights == 1).all() else torch.as_tensor(weights, device=device)
-        self._normalise(torch.as_tensor(degrees, dtype=torch.float32, device=device)[:, None])
+        degrees = torch.as_tensor(degrees, dtype=torch.float32, device=device)[:, None]
+        self._normalise(self.with_every_ranks_items(degrees))
         # Each node's chance to be an end of a sampled pair.
-        self.shares = (self.degrees / (self.degrees.sum() / 2)).clamp_max(1)[:, 0]
+        self.shares = (self.degrees / self.sides(self.degrees)[1].sum()).clamp_max(1)[:, 0]
 
     def propagate(self, vectors: Tensor, first: int = 1, last: int = 1) -> Tensor:
         """Return the mean of A^l · vectors over l = first..last. Differentiable."""
@@ -62,7 +84,19 @@ class Graph:
     def mean_square_eigenvalue(self) -> Tensor:
         """The trace of A² over the number of nodes, with a pair's weight counted once."""
         inverse = self._scale.square()
-        return (inverse * self._sum_neighbours(inverse.to(self.dtype))).sum() / self.n_nodes
+        diagonal = (inverse * self._sum_neighbours(inverse.to(self.dtype)))[1:]
+        return self.dot(diagonal, ones := torch.ones_like(diagonal)) / self.dot(ones, ones)
+
+    def dot(self, left: Tensor, right: Tensor) -> Tensor:
+        """The sum of two tables' products, over the nodes of every rank."""
+        pairs = zip(self.sides(left), self.sides(right), strict=True)
+        users, items = (torch.linalg.vecdot(*pair).sum() for pair in pairs)
+        return self.ranks.sum_(users + items / self.ranks.count)
+
+    def with_every_ranks_items(self, rows: Tensor) -> Tensor:
+        """Sum the items' rows, which are the last, over the ranks. In place."""
+        self.ranks.sum_(rows[-self.n_items :])
+        return rows
 
     def scaled(self, scale: Tensor) -> Self:
         """Return the graph S B S, where the diagonal of S is `scale`, of shape (nodes, 1)."""
@@ -116,7 +150,7 @@ class Graph:
 
     def _sum_neighbours(self, vectors: Tensor) -> Tensor:
         # A CSR product, and several times faster than torch.sparse.mm on a CPU.
-        return embedding_bag(
+        sums = embedding_bag(
             self._neighbours,
             vectors,
             self._offsets,
@@ -124,6 +158,7 @@ class Graph:
             per_sample_weights=None if self._weights is None else self._weights.to(self.dtype),
             include_last_offset=True,
         )
+        return self.with_every_ranks_items(sums)
 
 
 class _Propagate(torch.autograd.Function):

@@ -126,7 +126,8 @@ class NodeDrop(GraphDrop):
     """Drops all the edges of some nodes (SGL)."""
 
     def drop(self, graph: Graph, draws: Draws, rate: float) -> Graph:
-        return graph.keeping_nodes(draws.keep([graph.n_nodes], rate))
+        # Items take the first draws, which are the same on every rank.
+        return graph.keeping_nodes(draws.keep([graph.n_nodes], rate).flip(0))
 
 
 def _layered(encoder: Encoder, view: View) -> Layered:

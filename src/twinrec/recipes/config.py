@@ -27,6 +27,7 @@ def resolve(
     model: str | Recipe | None,
     config: str | os.PathLike[str] | None,
     changes: Mapping[str, Any],
+    default: str = DEFAULT_MODEL,
     _within: tuple[Path, ...] = (),
 ) -> Recipe:
     """`changes` win over the file, and the file over its `base` file or the preset."""
@@ -45,11 +46,11 @@ def resolve(
         if path.resolve() in _within:
             raise TwinrecError(f"{path} is its own base")
         first = {"schedule": schedule} if schedule else {}
-        recipe = model = resolve(model, path, first, (*_within, path.resolve()))
+        recipe = model = resolve(model, path, first, default, (*_within, path.resolve()))
     elif isinstance(model, Recipe):
         recipe = replace(model, schedule=schedule_named(schedule)) if schedule else model
     else:
-        default = PAPER_MODEL if schedule == PAPER.name else DEFAULT_MODEL
+        default = PAPER_MODEL if schedule == PAPER.name else default
         recipe = preset(model or default, schedule or FAST.name)
     if config is not None and parts:
         built = build(parts, Path(config).expanduser().parent)

@@ -1,5 +1,6 @@
 """Schedules: how an epoch's pairs become steps of Adam."""
 
+from collections.abc import Sequence
 from typing import Annotated, ClassVar
 
 from pydantic import Field
@@ -56,10 +57,12 @@ class Schedule(Part):
     def block(self) -> int:
         return min(self.block_size or self.batch_size, self.batch_size)
 
-    def steps(self, pairs: int) -> list[slice]:
+    def steps(self, pairs: int, of_all_ranks: Sequence[int] = ()) -> list[slice]:
         """Share an epoch's pairs among its steps, evenly and in whole blocks."""
         blocks = -(-pairs // self.block)
-        steps = min(self.steps_per_epoch or blocks, blocks, -(-pairs // (self.step_size or 1)))
+        counts = of_all_ranks or [pairs]
+        most = -(-min(counts) // self.block), -(-sum(counts) // (self.step_size or 1))
+        steps = min(self.steps_per_epoch or blocks, *most)
         ends = [blocks * step // steps * self.block for step in range(steps + 1)]
         return [slice(ends[step], ends[step + 1]) for step in range(steps)]
 

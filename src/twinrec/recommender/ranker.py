@@ -24,6 +24,10 @@ class Ranker:
         """The scorer for someone with no history."""
         return Prior.of(self.history)
 
+    def completed(self) -> "Ranker":
+        """This ranker, ready to answer for any history."""
+        return Ranker(self.history, tuple(each.completed(self.history) for each in self.scorers))
+
     def rank(
         self, who: Positions | People, k: int, keep_seen: bool = False, denied: Mask | None = None
     ) -> Lists:

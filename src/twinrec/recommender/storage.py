@@ -38,6 +38,10 @@ class ModelFolder:
         self.store = self.path / "twinrec-store"
         self.checkpoint = self.store / "checkpoint.safetensors"
 
+    def checkpoints(self) -> list[Path]:
+        """That of one process, and those of ranks."""
+        return sorted(self.store.glob("checkpoint*.safetensors"))
+
     def require_writable(self) -> None:
         """Refuse a place that holds something other than a model, or that cannot be written."""
         with explaining_failure(self.path):
@@ -80,7 +84,8 @@ class ModelFolder:
     def remove_traces(self) -> None:
         """Remove the other files of ours that may hold a user: a checkpoint, and a report."""
         with self.writing():
-            self.checkpoint.unlink(missing_ok=True)
+            for checkpoint in self.checkpoints():
+                checkpoint.unlink()
             for page in filter(is_report, self.path.glob("*.html")):
                 page.unlink()
 
@@ -143,7 +148,7 @@ class ModelFolder:
             manifest: dict[str, Any] = json.loads(self.manifest.read_bytes())
         except (FileNotFoundError, NotADirectoryError):
             unfinished = "; its training did not end, so train again with --resume"
-            hint = unfinished if self.checkpoint.exists() else ""
+            hint = unfinished if self.checkpoints() else ""
             raise TwinrecError(f"there is no twinrec model at {self.path}{hint}") from None
         except OSError as error:
             raise TwinrecError(f"cannot read {self.manifest}: {error.strerror}") from None

@@ -17,12 +17,13 @@ def denoised(table: Tensor, graph: Graph, strength: float) -> Tensor:
     ridge = strength * graph.mean_square_eigenvalue()
     # Conjugate gradients.
     solution, residual = torch.zeros_like(table), graph.propagate(table, 2, 2)
-    direction, error = residual.clone(), residual.square().sum()
+    direction, error = residual.clone(), graph.dot(residual, residual)
     for _ in range(_ITERATIONS):
-        product = graph.propagate(direction, 2, 2).add_(direction * ridge)
-        length = error / (direction * product).sum().clamp_min(1e-30)
+        product = graph.propagate(direction, 2, 2).addcmul_(direction, ridge)
+        length = error / graph.dot(direction, product).clamp_min(1e-30)
         solution.addcmul_(direction, length)
         residual.addcmul_(product, -length)
-        before, error = error, residual.square().sum()
+        del product
+        before, error = error, graph.dot(residual, residual)
         direction.mul_(error / before.clamp_min(1e-30)).add_(residual)
     return solution

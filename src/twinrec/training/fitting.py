@@ -7,11 +7,16 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
+import polars as pl
+
 from twinrec.data.catalog import read_catalog
+from twinrec.data.interactions import Interactions
 from twinrec.data.options import Reading
 from twinrec.data.reading import read, read_test
 from twinrec.errors import TwinrecError
+from twinrec.nn.ranks import ALONE, Ranks
 from twinrec.recipes.config import resolve
+from twinrec.recipes.presets import DEFAULT_MODEL, PAPER_MODEL
 from twinrec.recipes.recipe import Recipe
 from twinrec.recipes.settings import describe, settings
 from twinrec.recommender.evaluation import HeldOut
@@ -19,11 +24,13 @@ from twinrec.recommender.model import Recommender
 from twinrec.recommender.ranker import Ranker
 from twinrec.recommender.storage import ModelFolder
 from twinrec.training.checkpoints import Checkpoints
+from twinrec.training.device_ranking import ranker_on
 from twinrec.training.hardware import Hardware
 from twinrec.training.loop import Trainer
 from twinrec.training.memory import require_memory
 from twinrec.training.progress import Progress
 from twinrec.training.run import Run
+from twinrec.training.sharding import gathered, own_shard, require_shardable, whole_facts
 from twinrec.training.summary import beside_popular
 
 
@@ -40,6 +47,7 @@ def fit(
     device: str = "auto",
     precision: str = "auto",
     threads: int | None = None,
+    distributed: bool = False,
     progress: bool | None = None,
     watch: Callable[[Trainer], None] | None = None,
     **options: Any,
@@ -58,6 +66,8 @@ def fit(
         device: "cpu", "cuda" or "cuda:N". By default, CUDA when there is a card.
         precision: "float32" keeps every product in float32, and is slower.
         threads: CPU threads. By default, one for each core.
+        distributed: Under torchrun, share the users among its ranks. The first rank saves and
+            returns the whole model, and each other returns that of its own users.
         progress: Whether to show progress on standard error. By default, on a terminal.
         watch: Called after each step of the training on every row.
         **options: Settings such as `dim`, `epochs`, `seed`, `schedule` and `budget`, and options
@@ -65,52 +75,75 @@ def fit(
     """
     started = time.monotonic()
     reading = Reading.taken_from(options)
-    recipe = resolve(model, config, options)
-    hardware = Hardware.choose(device, precision)
+    ranks = Ranks.of_torchrun() if distributed else ALONE
+    recipe = resolve(model, config, options, default=default_model(ranks))
+    hardware = Hardware.choose(device, precision, ranks)
     folder = None if out is None else ModelFolder(out)
     if folder:
         folder.require_writable()
     elif resume:
         raise TwinrecError("resume needs out, the folder that holds the checkpoint")
+    if ranks.count > 1:
+        require_shardable(recipe, reading)
 
-    # Every input is read first, so that a mistake in one does not cost a training run.
-    data = read(log, **reading)
-    facts = data.describe() | {"fingerprint": data.fingerprint()}
-    held_out = catalog = None
-    if test is not None:
-        held_out = HeldOut(read_test(test, facts), data.user_ids, data.item_ids, data.matrix)
-    if items is not None:
-        catalog, has_row, _ = read_catalog(items, data.item_ids, facts, items_encoding)
-        catalog, example = catalog[: len(data.item_ids)], data.item_ids.values[0]
-        if not has_row[: len(catalog)].any():
-            raise TwinrecError(f"--items has none of the log's items, such as {example!r}")
-    if recipe.encoder:
-        require_memory(recipe, data.matrix, hardware.device)
+    with ranks.joined(hardware.device):
+        # Every input is read first, so that a mistake in one does not cost a training run.
+        data = read(log, **reading) if ranks.count == 1 else own_shard(log, reading, ranks)
+        facts = whole_facts(data, ranks)
+        test = None if test is None or ranks.rank else read_test(test, facts)
+        if test is not None and ranks.count == 1:
+            HeldOut(test, data.user_ids, data.item_ids, data.matrix)
+        catalog = None if items is None else _catalog(items, items_encoding, data, facts)
+        if recipe.encoder:
+            require_memory(recipe, data.matrix, hardware.device)
 
-    identity = {"data": facts["fingerprint"], "model": recipe.name, "precision": precision}
-    identity |= {each.key: each.value for each in settings(recipe)} | {"recipe": describe(recipe)}
-    if recipe.auto and data.rows is not None:
-        identity["row order"] = zlib.crc32(data.rows.data)  # It decides the validation part.
-    checkpoints = Checkpoints(folder, identity, resume)
-    bar = Progress(sys.stderr.isatty() if progress is None else progress)
-    run = Run(recipe, hardware, checkpoints, bar)
-    with hardware.in_use(threads):
-        with checkpoints.catching_signals(), bar.showing():
-            ranker = Ranker(data.matrix, run.train(data, watch))
-        summary = {
-            "epochs": run.epochs,
-            "seconds": round(time.monotonic() - started, 2),
-            "losses": run.losses,
-            "device": str(hardware.device),
-            "validation": run.validation,
-            "auto": run.choice,
-            **beside_popular(ranker, held_out),
-        }
-    about = describe(run.recipe), facts, summary
-    trained = Recommender(
-        data.user_ids, data.item_ids, ranker, *about, catalog, run.learnt, run.recent
-    )
-    if folder:
-        trained.save(folder.path)
+        identity = _identity(recipe, data, facts["fingerprint"], precision, ranks)
+        checkpoints = Checkpoints(folder, identity, resume, ranks)
+        bar = Progress(not ranks.rank and (sys.stderr.isatty() if progress is None else progress))
+        run = Run(recipe, hardware, checkpoints, bar)
+        with hardware.in_use(threads):
+            with checkpoints.catching_signals(), bar.showing():
+                ranker = Ranker(data.matrix, run.train(data, watch))
+            users, ranker, learnt = gathered(data.user_ids, ranker, run.learnt, ranks, folder)
+            run.learnt, ranker = {}, ranker.completed()
+            held_out = test and HeldOut(test, users, data.item_ids, ranker.history)
+            summary = {
+                "epochs": run.epochs,
+                "seconds": round(time.monotonic() - started, 2),
+                "losses": run.losses,
+                "device": str(hardware.device) + f", {ranks.count} ranks" * (ranks.count > 1),
+                "validation": run.validation,
+                "auto": run.choice,
+                **beside_popular(
+                    ranker_on(hardware.device, ranker.history, ranker.scorers), held_out
+                ),
+            }
+        about = describe(run.recipe), facts, summary
+        trained = Recommender(users, data.item_ids, ranker, *about, catalog, learnt, run.recent)
+        if folder and not ranks.rank:
+            trained.save(folder.path)
         checkpoints.clear()
     return trained
+
+
+def default_model(ranks: Ranks) -> str:
+    return DEFAULT_MODEL if ranks.count == 1 else PAPER_MODEL
+
+
+def _catalog(items: Any, encoding: str | None, data: Interactions, facts: Any) -> pl.DataFrame:
+    catalog, has_row, _ = read_catalog(items, data.item_ids, facts, encoding)
+    catalog, example = catalog[: len(data.item_ids)], data.item_ids.values[0]
+    if not has_row[: len(catalog)].any():
+        raise TwinrecError(f"--items has none of the log's items, such as {example!r}")
+    return catalog
+
+
+def _identity(
+    recipe: Recipe, data: Interactions, fingerprint: str, precision: str, ranks: Ranks
+) -> dict[str, Any]:
+    """All that a checkpoint must share with the run that goes on from it."""
+    identity = {"ranks": ranks.count, "data": fingerprint, "model": recipe.name}
+    identity |= {each.key: each.value for each in settings(recipe)}
+    if recipe.auto and data.rows is not None:
+        identity["row order"] = zlib.crc32(data.rows.data)  # It decides the validation part.
+    return identity | {"precision": precision, "recipe": describe(recipe)}

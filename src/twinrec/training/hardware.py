@@ -1,5 +1,6 @@
 """Where training runs, and in which number formats."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import Self
 import torch
 
 from twinrec.errors import TwinrecError
+from twinrec.nn.ranks import ALONE, Ranks
 from twinrec.ranking.topk import ranking_threads
 from twinrec.training.allocator import reusing_memory
 
@@ -21,22 +23,26 @@ class Hardware:
     device: torch.device
     sparse: torch.dtype = torch.float32
     dense: torch.dtype = torch.float32
+    ranks: Ranks = ALONE
 
     @classmethod
-    def choose(cls, device: str = "auto", precision: str = "auto") -> Self:
+    def choose(cls, device: str = "auto", precision: str = "auto", ranks: Ranks = ALONE) -> Self:
         """With `precision="auto"`, use bfloat16 for each product that is faster in it."""
         if precision not in ("auto", "float32"):
             raise TwinrecError(f"precision must be auto or float32, not {precision!r}")
         place = _device(device)
+        if ranks.count > 1 and place == torch.device("cuda"):
+            place = _device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}")
         if precision == "float32":
-            return cls(place)
+            return cls(place, ranks=ranks)
         if place.type == "cuda":
             sparse = dense = torch.cuda.is_bf16_supported(including_emulation=False)
         else:
             cpu = torch.cpu.get_capabilities()
             sparse = bool(cpu.get("avx2"))
             dense = bool(cpu.get("avx512_bf16") or cpu.get("amx_bf16"))
-        return cls(place, *(torch.bfloat16 if half else torch.float32 for half in (sparse, dense)))
+        formats = [torch.bfloat16 if half else torch.float32 for half in (sparse, dense)]
+        return cls(place, formats[0], formats[1], ranks)
 
     @property
     def default_generator(self) -> torch.Generator:
@@ -56,6 +62,11 @@ class Hardware:
         try:
             with ranking_threads(threads), reusing_memory(), torch.enable_grad():
                 yield
+        except torch.OutOfMemoryError:
+            raise TwinrecError(
+                f"{self.device} ran out of memory; lower --dim, share the log among several cards, "
+                "or use --device cpu"
+            ) from None
         finally:
             torch.set_num_threads(threads_before)
             self.default_generator.set_state(random_state)

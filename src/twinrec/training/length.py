@@ -5,6 +5,7 @@ import sys
 from typing import Any
 
 import numpy as np
+import torch
 from scipy import sparse
 
 from twinrec.data.interactions import Interactions
@@ -14,9 +15,10 @@ from twinrec.ranking.metrics import CUTOFFS
 from twinrec.ranking.topk import Lists
 from twinrec.recipes.recipe import Recipe
 from twinrec.recommender.marking import Marked
-from twinrec.recommender.ranker import Ranker
 from twinrec.recommender.scorers import Scorer
+from twinrec.training.device_ranking import ranker_on
 
+_CPU = torch.device("cpu")
 WATCHED = "ndcg@20"
 _MOST_USERS = 5000  # A fixed sample, so that a check costs little beside an epoch.
 _FEW_USERS, _ENOUGH_FOR_A_BLEND = 20, 1000
@@ -28,8 +30,15 @@ _SPACING = 1.25  # Checks thin out, so that their cost follows the logarithm of 
 class Validation:
     """A part of the log to train on, and the rest to score that training by."""
 
-    def __init__(self, data: Interactions, recipe: Recipe, most_users: int = _MOST_USERS) -> None:
+    def __init__(
+        self,
+        data: Interactions,
+        recipe: Recipe,
+        most_users: int = _MOST_USERS,
+        device: torch.device = _CPU,
+    ) -> None:
         self._most_users = most_users
+        self._device = device
         self.method: Method = recipe.validation or default_method(data)
         if recipe.auto and not recipe.validation and self.method == "random":
             # A blend is sensitive to the split: pairs drawn at random flatter popular items.
@@ -58,7 +67,8 @@ class Validation:
         self.relevant = relevant[self.users]
 
     def mark(self, scorers: tuple[Scorer, ...]) -> Marked:
-        return self.marked(Ranker(self.matrix, scorers).rank(self.users, max(CUTOFFS)))
+        ranker = ranker_on(self._device, self.matrix, scorers)
+        return self.marked(ranker.rank(self.users, max(CUTOFFS)))
 
     def marked(self, lists: Lists) -> Marked:
         return Marked(lists, self.users, self.relevant, self.matrix)

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import torch
@@ -37,13 +37,18 @@ class Trainer:
         assert recipe.encoder is not None
         self.recipe = recipe
         self.hardware = hardware
-        self.steps = recipe.schedule.steps(matrix.nnz)
+        ranks, pairs = hardware.ranks, hardware.ranks.each(matrix.nnz)
+        self.steps = recipe.schedule.steps(matrix.nnz, pairs)
+        self._share = matrix.nnz / sum(pairs)  # Of a step's pairs, and so of its loss.
         self.generator = torch.Generator(hardware.device)
-        matrix, self.nodes = by_degree(matrix)
+        matrix, self.nodes = by_degree(matrix, ranks)
         self.sampler = Sampler(matrix, self.generator)
-        graph = Graph(matrix, hardware.device, hardware.sparse)
+        graph = Graph(matrix, hardware.device, hardware.sparse, ranks)
         width = recipe.dim * recipe.encoder.table_width
-        table = _initial_table(recipe, matrix.shape, width).to(hardware.device).requires_grad_()
+        table = _initial_table(recipe, matrix.shape, width, ranks.rank).to(hardware.device)
+        if ranks.rank:  # All take the first rank's items.
+            graph.sides(table)[1].zero_()
+        graph.with_every_ranks_items(table).requires_grad_()
         self.network = Network(recipe.encoder, graph, table, hardware.dense, recipe.seed)
         self.adam = Adam(recipe.schedule.beta1, recipe.schedule.beta2)
         self._objectives = [objective for objective in recipe.objectives if objective.weight]
@@ -118,7 +123,7 @@ class Trainer:
         total = torch.zeros((), device=pairs.device)
         gradients: dict[Tensor, Tensor] = {}
         for batch in self._batches(pairs):
-            share = batch.users.numel() / len(pairs)
+            share = self._share * batch.users.numel() / len(pairs)
             terms = [_scalar(each, batch) * (each.weight * share) for each in self._objectives]
             loss = torch.stack(terms).sum()
             if loss.requires_grad:
@@ -129,6 +134,7 @@ class Trainer:
                     gradients[vectors] = torch.zeros_like(vectors, dtype=torch.float32)
                 gradients[vectors].index_add_(0, nodes, rows)
         self.network.end_step()
+        self._join(total, gradients.values())
         torch.autograd.backward(list(gradients), list(gradients.values()))
         if all(each.grad is None for each in (self.network.table, *self.network.weights.values())):
             raise TwinrecError(
@@ -164,6 +170,20 @@ class Trainer:
         messages = messages * graph.degrees.where(graph.degrees > 0, math.inf).rsqrt()
         from_users, from_items = np.split(self._in_order(messages), [graph.n_users])
         return Vectors(vectors[0], vectors[1], from_users, from_items, is_exact=True)
+
+    def _join(self, loss: Tensor, gradients: Iterable[Tensor]) -> None:
+        """Sum what the ranks' pairs gave. From here on, every rank does the same to its items."""
+        for gradient in gradients:
+            self.network.graph.with_every_ranks_items(gradient)
+        for each in loss, *(weight.grad for weight in self.network.weights.values()):
+            if each is not None:
+                self.hardware.ranks.sum_(each)
+
+    def end(self) -> None:
+        """Free all that only another step would need."""
+        self.adam.state.clear()
+        self.network.memory.clear()
+        del self.sampler
 
     def _parameters(self) -> dict[str, Tensor]:
         weights = {f"weights/{name}": each for name, each in self.network.weights.items()}
@@ -212,8 +232,8 @@ class Trainer:
         self.hardware.default_generator.manual_seed(shared)  # For parts that call torch.rand.
 
 
-def _initial_table(recipe: Recipe, shape: tuple[int, int], width: int) -> Tensor:
-    generator = torch.Generator().manual_seed(recipe.seed)
+def _initial_table(recipe: Recipe, shape: tuple[int, int], width: int, rank: int) -> Tensor:
+    generator = torch.Generator().manual_seed(recipe.seed + rank * 0x9E3779B9)
     table = torch.empty(sum(shape), width)
     for side in table.split(list(shape)):
         xavier = math.sqrt(2 / sum(side.shape))

@@ -42,15 +42,13 @@ class Run:
     def train(
         self, data: Interactions, watch: Callable[[Trainer], None] | None = None
     ) -> tuple[Scorer, ...]:
-        """Return the model's scorers, ready for any history."""
         if self.recipe.auto:
             self._choose(data)
         elif self.epochs is None:
             self._validate(data)
         if self.recipe.blend and self.recent is None:
             self.recent = recent_counts(data)
-        scorers = trending(self._final(data, watch), self.recipe.blend, self.recent, data.matrix)
-        return tuple(scorer.completed(data.matrix) for scorer in scorers)
+        return trending(self._final(data, watch), self.recipe.blend, self.recent, data.matrix)
 
     def _final(
         self, data: Interactions, watch: Callable[[Trainer], None] | None
@@ -71,9 +69,10 @@ class Run:
             if watch:
                 watch(trainer)
         self.losses = trainer.record["losses"].tolist()
-        trainer.adam.state.clear()  # Makes room for the copies below.
+        trainer.end()
+        vectors = trainer.vectors(final=True)
         self.learnt = trainer.learnt()
-        return (self.recipe.finished(trainer.vectors(final=True), data.matrix), *fitted)
+        return (self.recipe.finished(vectors, data.matrix), *fitted)
 
     def searching(
         self, search: Search, validation: Validation, fitted: tuple[Scorer, ...]
@@ -94,12 +93,17 @@ class Run:
                 self.progress.step(doing, planned * len(trainer.steps) - trainer.done, or_more=True)
                 yield
             vectors = self.recipe.finished(trainer.vectors(), validation.matrix)
-            search.checks.append({"epoch": epoch, **validation.check((vectors, *fitted))})
+            # The first rank's users are a sample too, and every rank must decide alike.
+            check = self.hardware.ranks.first(validation.check((vectors, *fitted)))
+            search.checks.append({"epoch": epoch, **check})
 
     def _validate(self, data: Interactions) -> None:
-        validation = Validation(data, self.recipe)
-        search = Search(self.recipe, validation.matrix.nnz, self.checkpoints.checks)
-        if len(validation.users):
+        validation = Validation(data, self.recipe, device=self.hardware.device)
+        ranks = self.hardware.ranks
+        search = Search(
+            self.recipe, sum(ranks.each(validation.matrix.nnz)), self.checkpoints.checks
+        )
+        if all(ranks.each(len(validation.users))):
             fitted = self.recipe.fit_closed_forms(validation.matrix)
             if self.recipe.encoder is None:
                 metrics = validation.check(fitted)

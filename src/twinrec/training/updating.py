@@ -112,4 +112,5 @@ def _trained_on(
     run = Run(recipe, hardware, Checkpoints(None, {}, resume=False), bar)
     run.learnt, run.recent = model.learnt, model.recent
     ranker = Ranker(history, run.train(Interactions(model.user_ids, model.item_ids, history)))
+    ranker = ranker.completed()
     return placed_by_columns(replace(model, ranker=ranker, learnt=run.learnt))

@@ -1,0 +1,112 @@
+"""Several ranks under torchrun, on the CPU."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import psutil
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import twinrec
+from twinrec import TwinrecError
+from twinrec.data.codes import Shard
+from twinrec.data.reading import read_shard
+from twinrec.training.sharding import require_shardable
+
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+TRAIN = ["-m", "twinrec", "train", "log.csv", "--device", "cpu", "--dim", "16"]
+
+
+def start(*arguments, ranks=2):
+    command = [*TORCHRUN, f"--nproc-per-node={ranks}", *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+
+def run(*arguments, ranks=2):
+    job = start(*arguments, ranks=ranks)
+    output = job.communicate(timeout=200)[0]
+    assert job.returncode == 0, output
+    return output
+
+
+def test_ranks_give_one_processs_gradient_and_keep_the_same_items():
+    run(Path(__file__).with_name("on_ranks.py"))
+    found = json.loads(Path("found.json").read_text())
+    assert len(found["gradient"]) >= 5
+    assert max(found["gradient"].values()) < 1e-4
+    assert max(found["delivered"].values()) < 1e-3
+    assert len(found["same_items"]) >= 12
+    assert all(found["same_items"].values())
+
+
+def test_three_ranks_save_one_ordinary_model(planted, catalog):
+    # Only one rank has an id that is not a number, and only one has the last item.
+    log = planted.with_columns(pl.col("user_id").str.slice(1))
+    log = log.vstack(pl.DataFrame({"user_id": "ann", "item_id": ["i0", "rare"]}))
+    train, test = twinrec.split(twinrec.read(log))
+    train.to_frame().write_csv("log.csv")
+    test.to_frame().write_csv("test.csv")
+    catalog.write_csv("items.csv")
+    output = run(*TRAIN, "--out", "model", "--test", "test.csv", "--items", "items.csv", ranks=3)
+    assert output.count("Trained twincl") == 1
+
+    model, alone = twinrec.load("model"), twinrec.fit("log.csv", "twincl", dim=16, test="test.csv")
+    assert model.data | {"fingerprint": ""} == alone.data | {"fingerprint": ""}
+    assert all(model.seen(user).equals(alone.seen(user)) for user in alone.users)
+    ours, theirs = (each.summary["test"]["metrics"]["recall@10"] for each in (model, alone))
+    assert ours > 0.95 * theirs
+    stranger = model.recommend(history=model.seen("7"))
+    assert stranger["score"].to_numpy() == pytest.approx(model.recommend("7")["score"], abs=1e-5)
+    assert model.titles("i3").item() == "Title 3"
+    assert twinrec.update(model, planted.head(9)).evaluate(test)["recall@10"] > 0.9 * ours
+    assert not list(Path("model").rglob("checkpoint*"))
+
+
+def test_a_killed_rank_ends_the_job_and_resume_gives_the_unbroken_model(planted):
+    planted.write_csv("log.csv")
+    command = *TRAIN, "--epochs", 80, "--set", "step_size=256"
+    job = start(*command, "--out", "model")
+    while len(list(Path("model").rglob("checkpoint-*"))) < 2:
+        assert job.poll() is None, job.stdout.read()
+        time.sleep(0.02)
+    psutil.Process(job.pid).children()[-1].kill()
+    output = job.communicate(timeout=60)[0]
+    assert job.returncode != 0
+    assert "has lost another rank" in output
+    with pytest.raises(TwinrecError, match="has ranks 2, and not 1"):
+        twinrec.fit("log.csv", "twincl", out="model", resume=True)
+
+    run(*command, "--out", "model", "--resume")
+    run(*command, "--out", "unbroken")
+    ours, theirs = (twinrec.load(name).learnt["table"] for name in ("model", "unbroken"))
+    assert np.array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize(
+    ("model", "schedule", "reading", "message"),
+    [
+        ("ngcf", "fast", {}, "not linear"),
+        ("mf++", "fast", {}, "not linear"),
+        ("auto", "fast", {}, "whole log"),
+        ("twincl", "paper", {}, "--schedule fast"),
+        ("twincl", "fast", {"min_item": 2}, "--min-item"),
+    ],
+)
+def test_what_ranks_cannot_train_is_refused(model, schedule, reading, message):
+    with pytest.raises(TwinrecError, match=message):
+        require_shardable(twinrec.preset(model, schedule), reading)
+
+
+@given(st.integers(2, 4), st.sampled_from(["{}", " {} ", "{}.0"]))
+def test_shards_hold_each_user_whole_and_add_up_to_the_log(write, count, spelling):
+    first = write("user,item\n" + "".join(f"{user},a\n" for user in range(60)), "logs/1.csv")
+    write("user,item\n" + "".join(f"{spelling.format(n)},b\n" for n in range(60)), "logs/2.csv")
+    shards = [read_shard(Path(first).parent, {}, Shard(n, count)) for n in range(count)]
+    assert sorted(user for each in shards for user in each.user_ids.values) == list(range(60))
+    assert all(each.report.rows == 2 * len(each.user_ids) == each.matrix.nnz for each in shards)
