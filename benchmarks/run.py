@@ -9,6 +9,7 @@ import auto
 import models
 import ranking
 import reading
+import scale
 import shipping
 import training
 
@@ -23,6 +24,9 @@ SECTIONS = {
     "reading": reading.figures,
     "shipping": shipping.figures,
     "index": shipping.index_figures,
+    "scale": scale.figures,
+    "large": scale.large_figures,
+    "ranks": scale.rank_figures,
     "compare": models.compare_figures,
     "steps": models.step_figures,
     "accuracy": models.accuracy_figures,

@@ -1,15 +1,21 @@
-"""What test_ranks.py runs on two ranks. The first writes what it finds to found.json."""
+"""What test_ranks.py runs on two ranks. The argument names one of its functions."""
 
 import json
+import os
+import signal
+import sys
+import time
 from pathlib import Path
 
 import numpy as np
 import torch
 from scipy import sparse
 
+import twinrec
 from twinrec.nn.ranks import Ranks
 from twinrec.recipes.presets import PRESETS, preset
 from twinrec.recipes.settings import with_settings
+from twinrec.training import checkpoints
 from twinrec.training.hardware import Hardware
 from twinrec.training.loop import Trainer
 from twinrec.training.sharding import require_shardable
@@ -44,7 +50,8 @@ def error(ours, theirs):
     return float(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs))
 
 
-def main():
+def gradients():
+    """The first rank writes what it finds to found.json."""
     found = {"gradient": {}, "delivered": {}, "same_items": {}}
     users, hardware = SHARDS[RANKS.rank], Hardware(CPU, ranks=RANKS)
     for name in "twincl", "directau", "softmax", "twincl-l2", "twincl-deep":
@@ -73,6 +80,36 @@ def main():
         Path("found.json").write_text(json.dumps(found))
 
 
+def train(out, watch=None):
+    options = {"dim": 8, "epochs": 2, "step_size": 256, "device": "cpu"}
+    twinrec.fit("log.csv", out=out, resume=True, distributed=True, watch=watch, **options)
+
+
+def killed():
+    """Every step has a checkpoint. Rank 1 dies in writing the 21st, which rank 0 finishes."""
+    checkpoints._FIRST_AFTER, checkpoints._TIME_SHARE = 0, 1e9
+    save = checkpoints.Checkpoints._save
+
+    def save_or_die(self, folder, trainer, phase):
+        if RANKS.rank and trainer.done == 21:
+            while not (folder.store / "mark").exists():
+                time.sleep(0.01)
+            os.kill(os.getpid(), signal.SIGKILL)
+        save(self, folder, trainer, phase)
+        if trainer.done == 21:
+            (folder.store / "mark").touch()
+
+    checkpoints.Checkpoints._save = save_or_die
+    train("model")
+
+
+def resumed():
+    steps = []
+    train("model", lambda trainer: steps.append(trainer.done))
+    print(f"first step: {steps[0]}")
+    train("unbroken")
+
+
 if __name__ == "__main__":
     with RANKS.joined(CPU):
-        main()
+        globals()[sys.argv[1]]()

@@ -120,6 +120,8 @@ def test_fifty_rows_train():
 def test_a_budget_is_for_auto_alone(planted, cli):
     with pytest.raises(TwinrecError, match="--budget is for the model auto"):
         twinrec.fit(planted, "twincl", budget="30s")
+    with pytest.raises(TwinrecError, match="with epochs set there is none"):
+        twinrec.fit(planted, budget="30s", epochs=3)
     assert "30s, 10m or 2h" in cli("train", "log.csv", "--budget", "soon").err
 
 
@@ -198,3 +200,19 @@ def test_a_trend_helps_after_a_cut_in_time_and_outlasts_an_update():
         twinrec.fit(old, epochs=10, trend=trend, out="model")
         recalls.append(twinrec.update("model", news).evaluate(future)["recall@20"])
     assert recalls[1] > 1.5 * recalls[0]
+
+
+def test_old_events_that_arrive_late_set_no_trend():
+    log = latent_factors(100, 50, 10, lifetime=0.1).drop("plays")
+    model = twinrec.fit(log, epochs=1)
+    news = log.head(20).with_columns(item_id=999)
+    late, fresh = (
+        model.extend(news.with_columns(time=time)) for time in (log["time"].min(), 2 * 10**9)
+    )
+    assert late.recent[-1] == 0 < fresh.recent[-1]
+
+
+def test_another_model_takes_the_recipe_file_away(chosen, planted):
+    chosen.save("model")
+    twinrec.fit(planted, "popular", out="model")
+    assert not Path("model/recipe.toml").exists()

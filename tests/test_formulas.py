@@ -251,7 +251,8 @@ def test_ten_tuned_steps_end_at_the_textbook_table(matrix, batch_size):
     trainer = Trainer(recipe, matrix, Hardware(CPU))
     start = trainer.network.table.detach().clone()
     oracle = textbook.TwinCL(by_degree(matrix)[0], start)
-    batches = [pairs for _ in range(4) for pairs in trainer.sampler.epoch().split(batch_size)]
+    epochs = [trainer.sampler.pairs(trainer.sampler.epoch()) for _ in range(4)]
+    batches = [pairs for epoch in epochs for pairs in epoch.split(batch_size)]
     for pairs in batches[:10]:
         assert trainer.step(pairs).item() == pytest.approx(oracle.step(*pairs.long().T), abs=1e-5)
     assert (oracle.table - start).abs().mean() > 3e-3

@@ -3,12 +3,10 @@
 import json
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -20,6 +18,7 @@ from twinrec.data.reading import read_shard
 from twinrec.training.sharding import require_shardable
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+PROGRAM = Path(__file__).with_name("on_ranks.py")
 TRAIN = ["-m", "twinrec", "train", "log.csv", "--device", "cpu", "--dim", "16"]
 
 
@@ -36,7 +35,7 @@ def run(*arguments, ranks=2):
 
 
 def test_ranks_give_one_processs_gradient_and_keep_the_same_items():
-    run(Path(__file__).with_name("on_ranks.py"))
+    run(PROGRAM, "gradients")
     found = json.loads(Path("found.json").read_text())
     assert len(found["gradient"]) >= 5
     assert max(found["gradient"].values()) < 1e-4
@@ -70,20 +69,14 @@ def test_three_ranks_save_one_ordinary_model(planted, catalog):
 
 def test_a_killed_rank_ends_the_job_and_resume_gives_the_unbroken_model(planted):
     planted.write_csv("log.csv")
-    command = *TRAIN, "--epochs", 80, "--set", "step_size=256"
-    job = start(*command, "--out", "model")
-    while len(list(Path("model").rglob("checkpoint-*"))) < 2:
-        assert job.poll() is None, job.stdout.read()
-        time.sleep(0.02)
-    psutil.Process(job.pid).children()[-1].kill()
-    output = job.communicate(timeout=60)[0]
+    job = start(PROGRAM, "killed")
+    output = job.communicate(timeout=100)[0]
     assert job.returncode != 0
     assert "has lost another rank" in output
     with pytest.raises(TwinrecError, match="has ranks 2, and not 1"):
         twinrec.fit("log.csv", "twincl", out="model", resume=True)
 
-    run(*command, "--out", "model", "--resume")
-    run(*command, "--out", "unbroken")
+    assert "first step: 21" in run(PROGRAM, "resumed")
     ours, theirs = (twinrec.load(name).learnt["table"] for name in ("model", "unbroken"))
     assert np.array_equal(ours, theirs)
 

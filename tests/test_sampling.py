@@ -18,7 +18,8 @@ def sampler(cells):
 
 @given(grids)
 def test_an_epoch_has_every_pair_once(cells):
-    drawn = sampler(cells).epoch() - torch.tensor([0, len(cells)])
+    drawing = sampler(cells)
+    drawn = drawing.pairs(drawing.epoch()) - torch.tensor([0, len(cells)])
     assert sorted(drawn.tolist()) == np.argwhere(cells).tolist()
 
 
@@ -38,7 +39,7 @@ def test_negatives_are_the_unseen_items_evenly(cells):
 def test_pairs_are_drawn_in_proportion_to_their_weights():
     weights = np.array([[0.1, 1, 4, 2.9]])
     drawing = sampler(weights)
-    items = torch.cat([drawing.epoch()[:, 1] for _ in range(2000)]) - 1
+    items = torch.cat([drawing.pairs(drawing.epoch())[:, 1] for _ in range(2000)]) - 1
     assert np.bincount(items) / 8000 == pytest.approx(weights[0] / 8, abs=0.01)
 
 

@@ -25,7 +25,7 @@ CUDA = pytest.param(
 
 
 @pytest.mark.parametrize("device", ["cpu", CUDA])
-@pytest.mark.parametrize("size", [1e-25, 1, 1e6])
+@pytest.mark.parametrize("size", [1e-25, 1.0, 1e6])
 def test_half_precision_keeps_a_hub_of_a_million_edges_at_any_size(device, size):
     star = sparse.csr_array(np.ones((1_000_000, 1), np.float32))
     table = torch.full((1_000_001, 8), size, device=device, requires_grad=True)

@@ -9,7 +9,7 @@ from twinrec.cli.terminal import results, say, show_table
 _SPLITS = {
     "random": "at random",
     "last": "as each user's last",
-    "latest": "as each user's latest",
+    "latest": "as each user's latest, by time or row",
     "time": "after a cut in time",
 }
 
@@ -55,9 +55,8 @@ def show_summary(
     length = ""
     if recipe["encoder"]:
         chosen = ", chosen on validation data," if validation else ""
-        length = (
-            f" for {summary['epochs']} epochs{chosen} on the {recipe['schedule']['name']} schedule"
-        )
+        epochs = f"{summary['epochs']} epoch{'s' * (summary['epochs'] > 1)}"
+        length = f" for {epochs}{chosen} on the {recipe['schedule']['name']} schedule"
     say(f"Trained {name}{length} in {summary['seconds']:.1f} s ({summary['device']}).", console)
     if choice := summary["auto"]:
         _show_choice(recipe, choice, console, candidates)
@@ -113,13 +112,13 @@ def _show_choice(
         say(f"Tried with {budget}{sample}, each from the best before it:", console)
         rows = [[c["change"], c["ndcg@20"], "kept" * c["kept"]] for c in choice["candidates"]]
         show_table(["change", "ndcg@20", ""], rows, console)
-    softmax, *_ = recipe["objectives"]
-    loss = f"softmax at temperature {softmax['temperature']}" if softmax["weight"] else "twincl's"
-    forms = (each for each in recipe["closed_forms"] if each["weight"])
-    others = ", ".join(f"{each['type']} at {each['weight']}" for each in forms)
+    losses, forms = (
+        ", ".join(f"{each['type']} {each['weight']:g}" for each in recipe[parts] if each["weight"])
+        for parts in ("objectives", "closed_forms")
+    )
     say(
-        f"It blends vectors of {recipe['dim']} dimensions (depth {recipe['encoder']['layers']}, "
-        f"loss {loss}) at weight 1 with {others or 'nothing'}.",
+        f"Vectors: {recipe['dim']} dimensions, depth {recipe['encoder']['layers']}, trained on "
+        f"{losses}." + f" Weights beside them: {forms}." * bool(forms),
         console,
     )
 

@@ -21,12 +21,19 @@ def recent_counts(data: Interactions) -> NDArray[np.float32] | None:
     return np.bincount(data.matrix.indices, worths, len(data.item_ids)).astype(np.float32)
 
 
+def pairs_since(data: Interactions, time: str) -> NDArray[np.intp]:
+    """Each item's pairs that are not older than this. A log with no times is of now."""
+    items = data.matrix.indices
+    if data.timeline is not None:
+        items = items[data.timeline.latest >= np.datetime64(time, "us").astype(np.int64)]
+    return np.bincount(items, minlength=len(data.item_ids))
+
+
 def with_news(recent: NDArray[np.float32], news: NDArray[Any], pairs: int) -> NDArray[np.float32]:
     """The counts after each item has had its number of `news`, which make `pairs` in all."""
     age = news.sum() / pairs / _HALF_LIFE
     worth = (1 - 2**-age) / (age * np.log(2)) if age else 1  # The mean over that stretch.
-    faded = np.pad(recent, (0, len(news) - len(recent))) * 2**-age
-    return np.asarray(faded + worth * news, np.float32)
+    return np.asarray(recent * 2**-age + worth * news, np.float32)
 
 
 def trends(recent: NDArray[np.float32], pairs: NDArray[Any]) -> NDArray[np.float32]:

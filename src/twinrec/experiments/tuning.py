@@ -16,6 +16,7 @@ from twinrec.experiments.runner import key_of
 from twinrec.experiments.sections import require_metric
 from twinrec.files import explaining_failure, flat_toml, write_text
 from twinrec.recipes.config import resolve
+from twinrec.recipes.presets import PAPER_MODEL
 from twinrec.recipes.recipe import Recipe
 from twinrec.recipes.settings import with_settings
 from twinrec.training.hardware import Hardware
@@ -70,7 +71,7 @@ def tune(
     if trials is not None and trials < 1:
         raise TwinrecError(f"trials must be 1 or more, not {trials}")
     reading = Reading.taken_from(options)
-    recipe = resolve(model, config, options)
+    recipe = resolve(PAPER_MODEL if model is config is None else model, config, options)
     path = None if out is None else Path(out).expanduser()
     start = _starting_point(path, model, config, recipe) if path else {}
     hardware, data = Hardware.choose(device), read(log, **reading)

@@ -68,8 +68,8 @@ class Graph:
         self._offsets = torch.as_tensor(offsets, dtype=torch.int32, device=device)
         # D^-½ is applied to rows and not to edges, since a plain sum is the faster kernel.
         self._weights = None if (weights == 1).all() else torch.as_tensor(weights, device=device)
-        degrees = torch.as_tensor(degrees, dtype=torch.float32, device=device)[:, None]
-        self._normalise(self.with_every_ranks_items(degrees))
+        own = torch.as_tensor(degrees, dtype=torch.float32, device=device)[:, None]
+        self._normalise(self.with_every_ranks_items(own))
         # Each node's chance to be an end of a sampled pair.
         self.shares = (self.degrees / self.sides(self.degrees)[1].sum()).clamp_max(1)[:, 0]
 

@@ -126,8 +126,9 @@ class NodeDrop(GraphDrop):
     """Drops all the edges of some nodes (SGL)."""
 
     def drop(self, graph: Graph, draws: Draws, rate: float) -> Graph:
-        # Items take the first draws, which are the same on every rank.
-        return graph.keeping_nodes(draws.keep([graph.n_nodes], rate).flip(0))
+        keep = draws.keep([graph.n_nodes], rate)
+        # Among ranks, items take the first draws, which are the same on all of them.
+        return graph.keeping_nodes(keep.flip(0) if graph.ranks.count > 1 else keep)
 
 
 def _layered(encoder: Encoder, view: View) -> Layered:

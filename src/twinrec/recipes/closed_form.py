@@ -86,8 +86,8 @@ class LowRank(ClosedForm):
         graph, width = normalised(matrix), min(rank + rank // 8 + 8, *matrix.shape)
         with torch.random.fork_rng([]), warnings.catch_warnings(action="ignore"):  # CSR is "beta".
             torch.default_generator.manual_seed(seed)
-            starts, items, weights = map(torch.tensor, (graph.indptr, graph.indices, graph.data))
-            tensor = torch.sparse_csr_tensor(starts, items, weights, graph.shape)
+            starts, columns, weights = map(torch.tensor, (graph.indptr, graph.indices, graph.data))
+            tensor = torch.sparse_csr_tensor(starts, columns, weights, graph.shape)
             basis = torch.svd_lowrank(tensor, width, self.iterations)[2][:, :rank].numpy()
         degrees = matrix.sum(axis=0)[:, None]
         messages = np.ascontiguousarray(basis * powers(degrees, -self.exponent))

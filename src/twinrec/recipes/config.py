@@ -58,7 +58,14 @@ def resolve(
         recipe = make(name=Path(config).stem, auto=None, **built)
     if "budget" in changes and recipe.auto is None:
         raise TwinrecError(f"--budget is for the model auto; to search {recipe.name}, use tune")
-    return with_settings(recipe, {k: v for k, v in from_file.items() if k not in changes} | changes)
+    changed = with_settings(
+        recipe, {k: v for k, v in from_file.items() if k not in changes} | changes
+    )
+    if "budget" in changes and changed.epochs:
+        raise TwinrecError(
+            "--budget buys a search, and with epochs set there is none; give only one"
+        )
+    return changed
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:

@@ -65,10 +65,12 @@ class Recipe(Part):
     )
 
     def __post_init__(self) -> None:
-        if self.encoder is None and (self.objectives or not self.weighted_forms):
+        if self.encoder is None and (self.objectives or not self.closed_forms):
             raise TwinrecError("a recipe needs an encoder, unless it is closed forms alone")
         if self.encoder is not None and not any(each.weight for each in self.objectives):
             raise TwinrecError("an encoder needs an objective with a weight above 0")
+        if self.encoder is None and not self.weighted_forms:
+            raise TwinrecError("every scorer has the weight 0; give one a weight above that")
 
     @property
     def weighted_forms(self) -> tuple[ClosedForm, ...]:

@@ -78,10 +78,13 @@ class Contents:
 
     def _write_recipe(self, path: Path) -> None:
         """A file that does not start as ours do is the user's own, and stays."""
-        is_ours = not path.exists() or path.read_bytes().startswith(flat_toml({}, _HEADER).encode())
-        if is_ours and (choice := self.summary.get("auto")):
+        if path.exists() and not path.read_bytes().startswith(f"# {_HEADER}".encode()):
+            return
+        if choice := self.summary.get("auto"):
             start = {"model": "auto", "schedule": self.recipe["schedule"]["name"]}
             write_text(path, flat_toml(start | choice["settings"], _HEADER))
+        else:
+            path.unlink(missing_ok=True)
 
     @classmethod
     def read(cls, folder: str | os.PathLike[str], copies: Path | None = None) -> Self:

@@ -12,7 +12,7 @@ from twinrec.data.ids import Ids
 from twinrec.data.interactions import Interactions
 from twinrec.data.merging import enlarged, merged
 from twinrec.data.reading import read_test
-from twinrec.data.trends import with_news
+from twinrec.data.trends import pairs_since, with_news
 from twinrec.errors import TwinrecError
 from twinrec.recommender.contents import TABLE, Contents
 from twinrec.recommender.filters import groups_of, holds_values
@@ -82,6 +82,12 @@ def _with_events(model: _Model, new: Interactions) -> _Model:
     old = Interactions(model.user_ids, model.item_ids, model.ranker.history)
     whole, span = merged(old, model.data, new)
     grown = _grown(model, whole.user_ids, whole.item_ids, whole.matrix)
+    if grown.recent is not None:
+        news = np.zeros(len(whole.item_ids))
+        news[whole.item_ids.find(new.item_ids.values)] = pairs_since(
+            new, model.data["time_span"][1]
+        )
+        grown = replace(grown, recent=with_news(grown.recent, news, whole.matrix.nnz))
     return replace(grown, data=model.data | {"time_span": span})
 
 
@@ -96,8 +102,7 @@ def _grown(model: _Model, users: Ids, items: Ids, history: sparse.csr_array) -> 
         places = np.repeat(ends, np.subtract(history.shape, before.shape))
         learnt[TABLE] = np.insert(learnt[TABLE], places, 0, axis=0)
     if model.recent is not None:
-        now, then = (np.bincount(each.indices, minlength=len(items)) for each in (history, before))
-        model = replace(model, recent=with_news(model.recent, now - then, history.nnz))
+        model = replace(model, recent=np.pad(model.recent, (0, len(items) - before.shape[1])))
     ranker = Ranker(history, scorers)
     return replace(
         model, user_ids=users, item_ids=items, ranker=ranker, catalog=catalog, learnt=learnt

@@ -158,7 +158,7 @@ class Recommender(Contents):
 
     def similar_users(self, users: Any, k: int = 10) -> pl.DataFrame:
         """The same for users: similar_to, user_id, rank, score."""
-        asked, vectors = self.user_ids.require(users, "user"), self._vectors("similar")
+        asked, vectors = self.user_ids.require(users, "user"), self._vectors("similar users")
         lists = nearest(vectors.unit_users, asked, k)
         return self._frame(self.user_ids.take(asked[lists.rows], "similar_to"), "user_id", lists)
 

@@ -4,6 +4,7 @@ import ctypes
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4  # From glibc's malloc.h.
 
@@ -15,7 +16,7 @@ def reusing_memory() -> Iterator[None]:
     Otherwise every step faults its temporaries in again page by page, which costs a fifth of its
     time on a table of 18 MB and more on a larger one.
     """
-    if platform.libc_ver()[0] != "glibc":
+    if not _is_glibc():
         yield
         return
     libc = ctypes.CDLL(None)
@@ -28,4 +29,15 @@ def reusing_memory() -> Iterator[None]:
         libc.mallopt(_M_MMAP_MAX, 65536)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
-        libc.malloc_trim(0)
+        return_free_memory()
+
+
+def return_free_memory() -> None:
+    """For when the sizes that were freed will not be asked for again."""
+    if _is_glibc():
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+@cache
+def _is_glibc() -> bool:
+    return platform.libc_ver()[0] == "glibc"

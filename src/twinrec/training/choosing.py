@@ -26,14 +26,15 @@ def _each(key: str, *values: Any) -> list[Changes]:
     return [{key: value} for value in values]
 
 
-def _ladders(epochs: int) -> list[list[Changes]]:
+def _ladders(epochs: int, size: Size) -> list[list[Changes]]:
     """The search steps along each while it gains. The likeliest gains come first."""
     keys = "softmax.weight", "align_uniform.weight", "contrast.weight"
+    most = min(size.users, size.items)  # The rank stops at a quarter of it.
     lengths = sorted({max(round(epochs * factor), 1) for factor in (1 / 8, 1 / 4, 1 / 2, 1, 2, 4)})
     return [
         _each("itemknn.source", 0.1, 0.4, 0.7, 1),
         _each("softmax.temperature", 0.05, 0.07, 0.09, 0.115, 0.15, 0.2, 0.28, 0.4, 0.6),
-        _each("low_rank.rank", 4, 8, 16, 32, 64, 128),
+        _each("low_rank.rank", *(n for n in (4, 8, 16, 32, 64, 128) if 4 * n <= most or n == 64)),
         _each("lightgcn.layers", 1, 2, 3, 4),
         _each("itemknn.user", 0, 0.5, 1),
         [dict(zip(keys, weights, strict=True)) for weights in ((1, 0, 0), (0, 1, 0.5))],
@@ -90,7 +91,7 @@ class Chooser:
         checks_wider = 0 < reserve < self._plan.searching / 2
         limit = self._plan.searching - reserve * checks_wider
         for _ in range(_ROUNDS):
-            for ladder in _ladders(self._start["epochs"]):
+            for ladder in _ladders(self._start["epochs"], self._size):
                 self._climb(ladder, limit)
         if wider:
             epochs = self._value("epochs") * wider["epochs"] / self._start["epochs"]
@@ -108,7 +109,9 @@ class Chooser:
         keys = ladder[0].keys()
         if keys & set(self._given) or any(map(self._is_off, keys)):
             return
-        here = ladder.index({key: self._value(key) for key in keys})
+        if (present := {key: self._value(key) for key in keys}) not in ladder:
+            return
+        here = ladder.index(present)
         for rungs in ladder[here + 1 :], ladder[:here][::-1]:
             before = self.best
             for rung in rungs:

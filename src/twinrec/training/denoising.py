@@ -6,6 +6,7 @@ from torch import Tensor
 from twinrec.nn.graph import Graph
 
 _ITERATIONS = 12
+_COLUMNS_AT_ONCE = 32  # The solver holds eight copies of them.
 
 
 def denoised(table: Tensor, graph: Graph, strength: float) -> Tensor:
@@ -15,7 +16,14 @@ def denoised(table: Tensor, graph: Graph, strength: float) -> Tensor:
     of the training graph and over no other, so it costs only strangers their accuracy.
     """
     ridge = strength * graph.mean_square_eigenvalue()
-    # Conjugate gradients.
+    result = torch.empty_like(table)
+    for start in range(0, table.shape[1], _COLUMNS_AT_ONCE):
+        columns = slice(start, start + _COLUMNS_AT_ONCE)
+        result[:, columns] = _by_conjugate_gradients(table[:, columns].contiguous(), graph, ridge)
+    return result
+
+
+def _by_conjugate_gradients(table: Tensor, graph: Graph, ridge: Tensor) -> Tensor:
     solution, residual = torch.zeros_like(table), graph.propagate(table, 2, 2)
     direction, error = residual.clone(), graph.dot(residual, residual)
     for _ in range(_ITERATIONS):

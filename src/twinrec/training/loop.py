@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
+from torch.autograd.graph import get_gradient_edge
 from torch.nn.functional import pad
 
 from twinrec.errors import TwinrecError
@@ -20,6 +21,7 @@ from twinrec.recipes.recipe import Recipe
 from twinrec.recommender.contents import TABLE
 from twinrec.recommender.scorers import Vectors
 from twinrec.training.adam import Adam
+from twinrec.training.allocator import return_free_memory
 from twinrec.training.denoising import denoised
 from twinrec.training.hardware import Hardware
 from twinrec.training.sampling import Sampler
@@ -55,6 +57,8 @@ class Trainer:
         self.record = {"losses": table.new_zeros(0)}  # Each epoch's mean.
         self._means: dict[str, Tensor] = {}
         self.done = self.steps_left = 0
+        del matrix
+        return_free_memory()
 
     @property
     def epoch(self) -> int:
@@ -102,14 +106,14 @@ class Trainer:
         while self.done < epochs * per_epoch:
             epoch, first = divmod(self.done, per_epoch)
             self._seed(epoch, per_epoch)
-            pairs = self.sampler.epoch()
+            order = self.sampler.epoch()
             losses = self.record["losses"]
             losses = self.record["losses"] = pad(losses, (0, epoch + 1 - len(losses)))
             for step in range(first, per_epoch):
                 self._seed(epoch, step)
                 self.network.move_to(epoch, step)
                 remaining = 1 - self.done / (epochs * per_epoch) if decay else 1
-                loss = self.step(pairs[self.steps[step]], remaining)
+                loss = self.step(self.sampler.pairs(order[self.steps[step]]), remaining)
                 losses[epoch] += loss / per_epoch
                 self.done += 1
                 if average:
@@ -120,22 +124,13 @@ class Trainer:
 
     def step(self, pairs: Tensor, rate_factor: float = 1) -> Tensor:
         """Take one step of Adam on (pairs, 2) node numbers, and return the loss before it."""
-        total = torch.zeros((), device=pairs.device)
-        gradients: dict[Tensor, Tensor] = {}
-        for batch in self._batches(pairs):
-            share = self._share * batch.users.numel() / len(pairs)
-            terms = [_scalar(each, batch) * (each.weight * share) for each in self._objectives]
-            loss = torch.stack(terms).sum()
-            if loss.requires_grad:
-                loss.backward()
-            total += loss.detach()
-            for vectors, nodes, rows in batch.gradients():
-                if vectors not in gradients:
-                    gradients[vectors] = torch.zeros_like(vectors, dtype=torch.float32)
-                gradients[vectors].index_add_(0, nodes, rows)
+        total, gradients = self._losses(pairs)
         self.network.end_step()
         self._join(total, gradients.values())
-        torch.autograd.backward(list(gradients), list(gradients.values()))
+        # By their edges, so that the views' vectors are freed before the backward pass.
+        edges, rows = [get_gradient_edge(each) for each in gradients], list(gradients.values())
+        del gradients
+        torch.autograd.backward(edges, rows)
         if all(each.grad is None for each in (self.network.table, *self.network.weights.values())):
             raise TwinrecError(
                 "no objective has a gradient, so nothing is learnt; see any detach()"
@@ -158,18 +153,36 @@ class Trainer:
             network = network.but(table=self._means[TABLE], weights=weights)
         if final and (strength := self.recipe.schedule.denoise):
             network = network.but(table=denoised(network.table, graph, strength))
+            return_free_memory()
         output = encoded = network.encode()
         for objective in self._objectives:
             output = objective.deliver(network, output)
         _require_finite(output, "model")
         vectors = np.split(self._in_order(output), [graph.n_users])
-        if not final or output is not encoded:
-            return Vectors(vectors[0], vectors[1])
-        if (messages := network.encoder.messages(network)) is None:
+        has_messages = final and output is encoded
+        del output, encoded
+        if not has_messages or (messages := network.encoder.messages(network)) is None:
             return Vectors(vectors[0], vectors[1])
         messages = messages * graph.degrees.where(graph.degrees > 0, math.inf).rsqrt()
         from_users, from_items = np.split(self._in_order(messages), [graph.n_users])
         return Vectors(vectors[0], vectors[1], from_users, from_items, is_exact=True)
+
+    def _losses(self, pairs: Tensor) -> tuple[Tensor, dict[Tensor, Tensor]]:
+        """The loss, and its gradient at each view's vectors."""
+        total = torch.zeros((), device=pairs.device)
+        gradients: dict[Tensor, Tensor] = {}
+        for batch in self._batches(pairs):
+            share = self._share * batch.users.numel() / len(pairs)
+            terms = [_scalar(each, batch) * (each.weight * share) for each in self._objectives]
+            loss = torch.stack(terms).sum()
+            if loss.requires_grad:
+                loss.backward()
+            total += loss.detach()
+            for vectors, nodes, rows in batch.gradients():
+                if vectors not in gradients:
+                    gradients[vectors] = torch.zeros_like(vectors, dtype=torch.float32)
+                gradients[vectors].index_add_(0, nodes, rows)
+        return total, gradients
 
     def _join(self, loss: Tensor, gradients: Iterable[Tensor]) -> None:
         """Sum what the ranks' pairs gave. From here on, every rank does the same to its items."""
@@ -184,6 +197,7 @@ class Trainer:
         self.adam.state.clear()
         self.network.memory.clear()
         del self.sampler
+        return_free_memory()
 
     def _parameters(self) -> dict[str, Tensor]:
         weights = {f"weights/{name}": each for name, each in self.network.weights.items()}
@@ -253,7 +267,7 @@ def _scalar(objective: Objective, batch: Batch) -> Tensor:
 
 
 def _require_finite(values: Tensor, name: str) -> None:
-    if not values.isfinite().all():
+    if not torch.stack(values.aminmax()).isfinite().all():
         raise TwinrecError(
             f"training diverged: the {name} is not finite; lower learning_rate or the weights"
         )

@@ -25,19 +25,22 @@ class Sampler:
             self._weight_so_far = torch.as_tensor(totals / totals[-1], device=self._device)
 
     def epoch(self) -> Tensor:
-        """Return (pairs, 2), shuffled: every pair once, or each in proportion to its weight."""
-        pairs, count = self._pairs, len(self._pairs)
-        if self._weight_so_far is not None:
-            # Evenly spaced draws, so that a pair comes within one of its expected number of times.
-            offset = torch.rand((), generator=self._generator, device=self._device)
-            points = (
-                torch.arange(count, dtype=torch.float64, device=self._device) + offset
-            ) / count
-            pairs = pairs.index_select(0, torch.searchsorted(self._weight_so_far, points))
+        """Return the pairs' numbers, shuffled: each once, or in proportion to its weight."""
+        count = len(self._pairs)
         order = torch.randperm(
             count, generator=self._generator, device=self._device, dtype=torch.int32
         )
-        return pairs.index_select(0, order)
+        if self._weight_so_far is None:
+            return order
+        # Evenly spaced draws, so that a pair comes within one of its expected number of times.
+        offset = torch.rand((), generator=self._generator, device=self._device)
+        points = torch.arange(count, dtype=torch.float64, device=self._device).add_(offset)
+        drawn = torch.searchsorted(self._weight_so_far, points.div_(count), out_int32=True)
+        return drawn.index_select(0, order)
+
+    def pairs(self, numbers: Tensor) -> Tensor:
+        """Return (pairs, 2)."""
+        return self._pairs.index_select(0, numbers)
 
     def negatives(self, users: Tensor, items: Tensor) -> Tensor:
         """Draw an unseen item for each user, exactly and with no retries.

@@ -65,7 +65,7 @@ def own_shard(log: Any, reading: dict[str, Any], ranks: Ranks) -> Interactions:
 
 def whole_facts(data: Interactions, ranks: Ranks) -> dict[str, Any]:
     """`describe` of the whole log, with a fingerprint."""
-    facts = data.describe() | {"fingerprint": data.fingerprint()}
+    facts: dict[str, Any] = data.describe() | {"fingerprint": data.fingerprint()}
     if ranks.count == 1:
         return facts
     per_user = np.concatenate(ranks.each(np.diff(data.matrix.indptr)))
