@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test bench
+.PHONY: demo test bench gpu
 
 demo: .venv/installed
 	@$(BIN)/twinrec demo
@@ -17,6 +17,11 @@ test: .venv/installed-all
 # make bench ONLY="ranking reading" runs some sections.
 bench: .venv/installed-all
 	$(BIN)/python benchmarks/run.py $(ONLY)
+
+# The tests that need a CUDA card, and then its benchmark. Both skip without one.
+gpu: .venv/installed-all
+	$(BIN)/pytest -q -k cuda
+	$(BIN)/python benchmarks/run.py gpu
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -119,7 +119,7 @@ def other_figures(_):
 
 def filter_figures(folder):
     for name in "itemknn", "gfcf", "chebycf":
-        for data in TARGETS:
+        for data in ["gowalla"] if name == "chebycf" else TARGETS:  # It has Gowalla's settings.
             outcome, metrics = train(folder, "--model", name, data=data)
             detail = f"NDCG {metrics['ndcg@20']:.4f}, {outcome.seconds:.0f} s"
             yield Figure(f"{name}, {data}: recall@20", metrics["recall@20"], detail=detail)

@@ -6,7 +6,9 @@ import tempfile
 from pathlib import Path
 
 import auto
+import gpu
 import models
+import product
 import ranking
 import reading
 import scale
@@ -27,6 +29,8 @@ SECTIONS = {
     "scale": scale.figures,
     "large": scale.large_figures,
     "ranks": scale.rank_figures,
+    "gpu": gpu.figures,
+    "product": product.figures,
     "compare": models.compare_figures,
     "steps": models.step_figures,
     "accuracy": models.accuracy_figures,

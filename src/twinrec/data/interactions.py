@@ -64,10 +64,18 @@ class Interactions:
         """The user of each pair. `matrix.indices` is its item."""
         return np.repeat(np.arange(len(self.user_ids), dtype=np.int32), np.diff(self.matrix.indptr))
 
-    def sequence(self) -> list[NDArray[Any]]:
-        """Keys for `np.lexsort` that put the pairs in order of time, and then of row."""
-        keys = self.rows, self.timeline.microseconds if self.timeline else None
-        return [key for key in keys if key is not None]
+    @property
+    def has_order(self) -> bool:
+        return self.rows is not None or self.timeline is not None
+
+    def in_order(self, by_user: bool = False) -> NDArray[np.uint32]:
+        """The pairs' positions in order of time, and then of row."""
+        times = self.timeline.microseconds if self.timeline else None
+        columns = {"user": self.pair_users() if by_user else None, "time": times, "row": self.rows}
+        keys = pl.DataFrame({name: each for name, each in columns.items() if each is not None})
+        if by_user and times is None:  # One key sorts several times as fast as two.
+            keys = keys.select(pl.col("user").cast(pl.Int64) * 2**31 + pl.col("row"))
+        return keys.select(pl.arg_sort_by(keys.columns)).to_series().to_numpy()
 
     def select(self, keep: NDArray[np.bool_]) -> Self:
         """Keep some pairs, and every id at its position."""
@@ -116,7 +124,7 @@ class Interactions:
         if self.timeline is not None:
             times = self.timeline.microseconds
             frame = frame.with_columns(time=pl.Series(times.view("datetime64[us]")))
-        return frame[np.lexsort(keys)] if (keys := self.sequence()) else frame
+        return frame[self.in_order()] if self.has_order else frame
 
     def fingerprint(self) -> str:
         """A digest of the ids, pairs, weights and times."""

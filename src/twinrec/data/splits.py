@@ -69,11 +69,11 @@ def held_out(data: Interactions, by: Method, share: float, seed: int) -> NDArray
         raise TwinrecError("the seed cannot be negative")
     random = np.random.default_rng(seed)
     if by == "random":
-        order = np.argsort(users + random.random(len(users)) / 2)
+        order: NDArray[np.integer] = np.argsort(users + random.random(len(users)) / 2)
     elif by in ("last", "latest"):
         if by == "last" or data.rows is None:
             data.require_timeline("leave-last-out")
-        order = _in_sequence(data)
+        order = data.in_order(by_user=True)
     else:
         raise TwinrecError(f"a split is by random, last, latest or time; not {by!r}")
     # Rounded up or down at random, so that light users give their share too.
@@ -86,18 +86,14 @@ def held_out(data: Interactions, by: Method, share: float, seed: int) -> NDArray
 
 def has_sequence(data: Interactions) -> bool:
     """Whether users' pairs have an order of their own, which in a log sorted by item they lack."""
-    if not data.sequence():
+    if not data.has_order:
         return False
-    items = data.matrix.indices[_in_sequence(data)]
+    items = data.matrix.indices[data.in_order(by_user=True)]
     follows = np.flatnonzero(np.diff(data.pair_users()) == 0)
     steps = np.ones(len(follows), bool), (items[follows], items[follows + 1])
     # One order of the items fits every user exactly when the steps between items have no cycle.
     graph = sparse.csr_array(steps, (len(data.item_ids),) * 2)
     return bool(connected_components(graph, connection="strong")[0] < len(data.item_ids))
-
-
-def _in_sequence(data: Interactions) -> NDArray[np.intp]:
-    return np.lexsort((*data.sequence(), data.pair_users()))
 
 
 def _after_cut(times: NDArray[np.int64], share: float) -> NDArray[np.bool_]:

@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -71,7 +72,12 @@ class ModelFolder:
     def write(self, facts: dict[str, Any], parts: dict[str, Any]) -> None:
         """Save JSON facts, and parts that are NumPy arrays or Polars frames."""
         with self.writing():
-            files = {name: self._write_part(name, part) for name, part in parts.items()}
+            with ThreadPoolExecutor(
+                pl.thread_pool_size()
+            ) as pool:  # Digests take most of the time.
+                files = dict(
+                    zip(parts, pool.map(self._write_part, parts, parts.values()), strict=True)
+                )
             manifest = {"format": "twinrec", "format_version": FORMAT_VERSION, **facts}
             manifest["files"] = files
             manifest["sha256"] = _manifest_digest(manifest)
@@ -98,7 +104,9 @@ class ModelFolder:
         manifest = self._read_manifest()
         try:
             files = manifest["files"]
-            parts = {name: self._read_part(copies, **entry) for name, entry in files.items()}
+            with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
+                read = pool.map(lambda entry: self._read_part(copies, **entry), files.values())
+                parts = dict(zip(files, read, strict=True))
         except OSError as error:
             if self._read_manifest() != manifest:  # A save has replaced the model meanwhile.
                 return self.read(copies)

@@ -15,8 +15,8 @@ from twinrec.recipes.settings import every_part
 
 # From measured peaks, in tables: Adam's moments, the twin, gradients and the propagation's
 # buffers; and what autograd and the allocator hold for each layer of each further pass.
-_TABLES, _TABLES_PER_LAYER = 12, 5
-_BYTES_PER_PAIR = 80
+_TABLES, _TABLES_PER_LAYER = 11, 5
+_BYTES_PER_PAIR = 30  # And as much again for each further pass.
 _GATHERED_ROWS = 20_000 * 24
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -34,7 +34,7 @@ def estimate(recipe: Recipe, matrix: sparse.csr_array) -> int:
     block = min(recipe.schedule.block, matrix.nnz)
     against_all = any(isinstance(part, Structure) and not part.sampled for part in parts)
     similarities = block * (6 * block + nodes * against_all)
-    return int(4 * (rows * recipe.dim + similarities) + _BYTES_PER_PAIR * matrix.nnz)
+    return int(4 * (rows * recipe.dim + similarities) + _BYTES_PER_PAIR * (1 + passes) * matrix.nnz)
 
 
 def require_memory(recipe: Recipe, matrix: sparse.csr_array, device: torch.device) -> None:
