@@ -45,8 +45,8 @@ def graph_parts(history, rank, exponent):
     return normalised.T @ normalised, basis @ basis.T, (degrees / degrees[:, None]) ** exponent
 
 
-def test_itemknn_is_the_cosine(ratings):
-    model, history = fitted(np.sign(ratings), "itemknn")
+def test_itemknn_can_be_the_cosine(ratings):
+    model, history = fitted(np.sign(ratings), "itemknn", source=0.5, user=0, target=0.5)
     columns = history / np.linalg.norm(history, axis=0)
     assert_scores(model, history, columns.T @ columns - np.eye(24))
 

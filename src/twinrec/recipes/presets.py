@@ -162,8 +162,8 @@ PRESETS = {
     },
     **{f"{name}++": _with_gcl_and_dcl(name, encoder) for name, encoder in _GCL_ENCODERS.items()},
     "itemknn": Preset(
-        "Each item's nearest items by cosine (Deshpande and Karypis, 2004)",
-        Recipe(closed_forms=(ItemKNN(),)),
+        "Each item's nearest items by co-occurrence (Deshpande and Karypis, 2004)",
+        Recipe(closed_forms=(ItemKNN(source=0.7, user=0.5, target=0.2),)),
     ),
     "gfcf": Preset(
         "A linear graph filter and an ideal low pass (Shen et al., 2021)",
