@@ -103,3 +103,18 @@ def test_shards_hold_each_user_whole_and_add_up_to_the_log(write, count, spellin
     shards = [read_shard(Path(first).parent, {}, Shard(n, count)) for n in range(count)]
     assert sorted(user for each in shards for user in each.user_ids.values) == list(range(60))
     assert all(each.report.rows == 2 * len(each.user_ids) == each.matrix.nnz for each in shards)
+
+
+@pytest.mark.parametrize("number", [0, 1])
+def test_a_shard_reads_a_column_as_the_whole_log_does(write, number):
+    rows = [f"u{n},10{n % 3}.0,0{n % 9 + 1}/0{n % 7 + 1}/2024,1.250\n" for n in range(30)]
+    log = write("user,item,date,amount\n" + "".join(rows) + "u0,POST,25/03/2024,0.5\n")
+    options = {"weight_col": "amount"}
+    part, whole = read_shard(log, options, Shard(number, 2)), twinrec.read(log, **options)
+    assert set(part.to_frame().rows()) < set(whole.to_frame().rows())
+
+
+def test_a_rank_with_no_user_says_so(write):
+    log = write("user,item\nann,a\nann,b\n")
+    with pytest.raises(TwinrecError, match="use fewer ranks"):
+        [read_shard(log, {}, Shard(number, 2)) for number in (0, 1)]

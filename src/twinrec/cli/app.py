@@ -130,7 +130,8 @@ def train(
 
     Args:
         out: The model's folder. By default twinrec-model, if there is no model there yet.
-        model: A preset from twinrec models. By default auto, or twincl on the paper schedule.
+        model: A preset from twinrec models. By default auto, or twincl on the paper
+            schedule or under torchrun.
         config: A TOML file of settings.
         schedule: fast, the default, or the paper's update step for step.
         budget: For auto, about how long to take on two cores, as in 30s or 1h.

@@ -47,7 +47,7 @@ class Coded:
         self._hash_of_code = np.zeros(1, np.uint64)
         self._code_in_slot = np.zeros(_SLOTS, np.uint32)
 
-    def add(self, cells: pl.Series) -> None:
+    def add(self, cells: pl.Series, keep: pl.Series | None = None) -> None:
         self.dtype = cells.dtype
         if cells.dtype.is_nested() or cells.dtype in (pl.Object, pl.Binary):
             raise TwinrecError(
@@ -70,7 +70,7 @@ class Coded:
                 self._hash_of_code = np.pad(self._hash_of_code, (0, len(self.values)))
             self._hash_of_code[found] = hashes[missed]
             codes[missed] = self._code_in_slot[slots[missed]] = found
-        self.batches.append(codes)
+        self.batches.append(codes if keep is None else codes[keep.to_numpy()])
 
     def finish(self) -> None:
         """Free what only `add` needs."""

@@ -194,15 +194,15 @@ class _File:
             for batch in table.batches(list(dict.fromkeys(roles.values()))):
                 if table.header and not table.typed:
                     batch = self._without_headers(batch, table, roles)
-                if shard != WHOLE:
-                    batch = batch.filter(shard.holds(batch[roles["user"]]))
-                self.rows += len(batch)
+                # Every shard sees every value, so that all read a column in the same way.
+                keep = None if shard == WHOLE else shard.holds(batch[roles["user"]])
+                self.rows += len(batch) if keep is None else int(keep.sum())
                 if self.rows > room:
                     raise TwinrecError(f"the log has over {MAX_ROWS:,} rows, the limit")
                 cells = {role: batch[column] for role, column in roles.items()}
                 for job in pending:
                     job.result()
-                pending = [pool.submit(readers[role], cells[role]) for role in roles]
+                pending = [pool.submit(readers[role], cells[role], keep) for role in roles]
             for job in pending:
                 job.result()
         for column in self.columns.values():

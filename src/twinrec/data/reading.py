@@ -72,6 +72,8 @@ def _read(
     source = public.fetch(log, part) if public else log
     reading = Reading.of(like | options | (public.options if public else {}))
     events = Events(tables(source, reading), reading, set(like), shard)
+    if shard != WHOLE and len(events.user_ids) and not events.keep.any():
+        raise TwinrecError(f"rank {shard.number} gets none of the log's users; use fewer ranks")
     if isinstance(log, str | os.PathLike) and log != "-":
         events.report.source = os.fspath(log)
     events.report.options = Reading.of(options).given() | events.named_options

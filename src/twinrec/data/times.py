@@ -41,13 +41,13 @@ class TimeReader:
         }
         self._unreadable = ""
 
-    def add(self, cells: pl.Series) -> None:
+    def add(self, cells: pl.Series, keep: pl.Series | None = None) -> None:
         times = None
         for way, batches in list(self._readings.items()):
             try:
                 if times is None or _may_depend_on_order(cells):
                     times = _parse(cells, way)
-                batches.append(times)
+                batches.append(times if keep is None else times.filter(keep))
             except _Unreadable as error:
                 self._unreadable = str(error)
                 del self._readings[way]

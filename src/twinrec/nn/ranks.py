@@ -70,7 +70,8 @@ class Ranks:
         except RuntimeError as error:
             cause = str(error).splitlines()[0].rpartition("] ")[2].partition(". ")[0]
             raise TwinrecError(
-                f"rank {self.rank} has lost another rank ({cause}); run the job again with --resume"
+                f"rank {self.rank} has lost another rank ({cause}); if that one gave no error "
+                "of its own, run the job again with --resume"
             ) from error
 
 

@@ -90,9 +90,7 @@ def fit(
         # Every input is read first, so that a mistake in one does not cost a training run.
         data = read(log, **reading) if ranks.count == 1 else own_shard(log, reading, ranks)
         facts = whole_facts(data, ranks)
-        test = None if test is None or ranks.rank else read_test(test, facts)
-        if test is not None and ranks.count == 1:
-            HeldOut(test, data.user_ids, data.item_ids, data.matrix)
+        test = None if test is None else _test_log(test, data, facts, ranks)
         catalog = None if items is None else _catalog(items, items_encoding, data, facts)
         if recipe.encoder:
             require_memory(recipe, data.matrix, hardware.device)
@@ -106,7 +104,9 @@ def fit(
                 ranker = Ranker(data.matrix, run.train(data, watch))
             users, ranker, learnt = gathered(data.user_ids, ranker, run.learnt, ranks, folder)
             run.learnt, ranker = {}, ranker.completed()
-            held_out = test and HeldOut(test, users, data.item_ids, ranker.history)
+            held_out = None
+            if test is not None and not ranks.rank:
+                held_out = HeldOut(test, users, data.item_ids, ranker.history)
             summary = {
                 "epochs": run.epochs,
                 "seconds": round(time.monotonic() - started, 2),
@@ -128,6 +128,18 @@ def fit(
 
 def default_model(ranks: Ranks) -> str:
     return DEFAULT_MODEL if ranks.count == 1 else PAPER_MODEL
+
+
+def _test_log(test: Any, data: Interactions, facts: Any, ranks: Ranks) -> Interactions:
+    """Refuse one in which no rank has anything to evaluate."""
+    log, problem = read_test(test, facts), None
+    try:
+        HeldOut(log, data.user_ids, data.item_ids, data.matrix)
+    except TwinrecError as error:
+        problem = error
+    if all(ranks.each(problem is not None)) and problem:
+        raise problem
+    return log
 
 
 def _catalog(items: Any, encoding: str | None, data: Interactions, facts: Any) -> pl.DataFrame:
