@@ -20,11 +20,16 @@ from twinrec.training.device_ranking import ranker_on
 
 _CPU = torch.device("cpu")
 WATCHED = "ndcg@20"
-_MOST_USERS = 5000  # A fixed sample, so that a check costs little beside an epoch.
+_LEAST_USERS, _MOST_USERS, _PAIRS_A_USER = 1000, 5000, 50
 _FEW_USERS, _ENOUGH_FOR_A_BLEND = 20, 1000
 _MOST_PATIENCES = 4
 _GAIN = 1.005  # A check that is not this much better than the best counts as level.
 _SPACING = 1.25  # Checks thin out, so that their cost follows the logarithm of the length.
+
+
+def users_to_check(pairs: int) -> int:
+    """The size of the fixed sample, so that a check costs little beside an epoch."""
+    return min(max(pairs // _PAIRS_A_USER, _LEAST_USERS), _MOST_USERS)
 
 
 class Validation:

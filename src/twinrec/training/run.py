@@ -17,7 +17,7 @@ from twinrec.recommender.scorers import Prior, Scorer, Vectors
 from twinrec.training.checkpoints import Checkpoints
 from twinrec.training.choosing import Chooser
 from twinrec.training.hardware import Hardware
-from twinrec.training.length import WATCHED, Search, Validation
+from twinrec.training.length import WATCHED, Search, Validation, users_to_check
 from twinrec.training.loop import Trainer
 from twinrec.training.memory import require_memory
 from twinrec.training.planning import Plan, Size
@@ -98,7 +98,9 @@ class Run:
             search.checks.append({"epoch": epoch, **check})
 
     def _validate(self, data: Interactions) -> None:
-        validation = Validation(data, self.recipe, device=self.hardware.device)
+        validation = Validation(
+            data, self.recipe, users_to_check(data.matrix.nnz), self.hardware.device
+        )
         ranks = self.hardware.ranks
         search = Search(
             self.recipe, sum(ranks.each(validation.matrix.nnz)), self.checkpoints.checks
