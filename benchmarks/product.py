@@ -108,7 +108,10 @@ def time_commands(folder, user, item):
             folder / "best.toml",
         ),
     }
-    seconds = {name: command(*line).seconds for name, line in lines.items()}
+    seconds = {}
+    for name, line in lines.items():
+        seconds[name] = command(*line).seconds
+        print(f"{name}: {seconds[name]:.2f} s", file=sys.stderr)
     started = time.perf_counter()
     with listening("-m", "twinrec", "serve", model):
         return seconds | {"serve, until it listens": time.perf_counter() - started}
