@@ -139,6 +139,10 @@ def test_a_plan_keeps_to_its_budget_unless_one_epoch_is_too_much(digits, degree,
     assert made.searching + size.delivering(final) <= made.budget * 1.0001 or final.epochs == 1
 
 
+def test_a_tiny_log_does_not_use_up_a_large_budget():
+    assert 0 < plan(Size(90, 300, 1000), budget="1h").searching <= 5
+
+
 def test_a_large_log_is_searched_on_a_sample():
     made = plan(Size(2e6, 3e5, 5e7))
     assert made.searching

@@ -6,7 +6,6 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from twinrec.data.interactions import Interactions
 from twinrec.errors import TwinrecError
@@ -86,6 +85,8 @@ def held_out(data: Interactions, by: Method, share: float, seed: int) -> NDArray
 
 def has_sequence(data: Interactions) -> bool:
     """Whether users' pairs have an order of their own, which in a log sorted by item they lack."""
+    from scipy.sparse.csgraph import connected_components  # Slow to import, and seldom needed.
+
     if not data.has_order:
         return False
     items = data.matrix.indices[data.in_order(by_user=True)]

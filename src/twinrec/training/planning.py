@@ -16,6 +16,7 @@ _FINAL_SHARE = 1 / 3  # Of the budget, for a table wider than the search's.
 _STEPS, _EPOCHS = 160, (6, 40)  # A first length: this many steps, within these epochs.
 _WIDE_EPOCHS = 4 / 3
 _CANDIDATES = 6  # The search takes a sample of the users, if it could not train this many on all.
+_LEAST_SEARCH, _SEARCH_A_PAIR = 2, 3e-3  # Seconds. More than this would only fit a log's noise.
 _SMALLEST_SAMPLE = 200_000  # Pairs.
 # What a budget too small for a search gives up, in order.
 _SAVINGS: tuple[dict[str, Any], ...] = (
@@ -99,6 +100,7 @@ class Plan:
             (w for w in widths if size.training(changed(start, w)) <= _FINAL_SHARE * budget), {}
         )
         left = budget - size.delivering(changed(start, wider))
+        left = min(left, _LEAST_SEARCH + _SEARCH_A_PAIR * size.pairs)
         share, users = 1.0, int(min(max(_USERS_A_SECOND * budget, _USERS[0]), _USERS[1]))
         while _CANDIDATES * size.sampled(share).candidate(start, users) > left:
             if size.pairs * share / 2 < _SMALLEST_SAMPLE:

@@ -7,7 +7,6 @@ from functools import cache, partial
 
 import numpy as np
 import torch
-from scipy import optimize
 from torch import Tensor
 
 from twinrec.ranking.topk import EXCLUDED, Lists, Scores, thread_count, top_k
@@ -62,6 +61,8 @@ class Weighing:
 
     def fit(self, terms: list[Term], values: dict[str, float]) -> tuple[dict[str, float], Lists]:
         """Return better values, and the validation users' lists under them."""
+        from scipy import optimize  # Slow to import, and only this search needs it.
+
         pool, scores = self._pool(terms, values)
         traits = [term.traits(values) for term in terms]
         columns = {key: column for each in traits for key, column in each.items()}
