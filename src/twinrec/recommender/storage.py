@@ -72,12 +72,10 @@ class ModelFolder:
     def write(self, facts: dict[str, Any], parts: dict[str, Any]) -> None:
         """Save JSON facts, and parts that are NumPy arrays or Polars frames."""
         with self.writing():
-            with ThreadPoolExecutor(
-                pl.thread_pool_size()
-            ) as pool:  # Digests take most of the time.
-                files = dict(
-                    zip(parts, pool.map(self._write_part, parts, parts.values()), strict=True)
-                )
+            # Digests take most of the time, and they release the interpreter's lock.
+            with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
+                written = pool.map(self._write_part, parts, parts.values())
+                files = dict(zip(parts, written, strict=True))
             manifest = {"format": "twinrec", "format_version": FORMAT_VERSION, **facts}
             manifest["files"] = files
             manifest["sha256"] = _manifest_digest(manifest)

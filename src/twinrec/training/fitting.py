@@ -90,7 +90,8 @@ def fit(
         # Every input is read first, so that a mistake in one does not cost a training run.
         data = read(log, **reading) if ranks.count == 1 else own_shard(log, reading, ranks)
         facts = whole_facts(data, ranks)
-        test = None if test is None else _test_log(test, data, facts, ranks)
+        test = None if test is None else read_test(test, facts)
+        held_out = None if test is None else _held_out(test, data, ranks)
         catalog = None if items is None else _catalog(items, items_encoding, data, facts)
         if recipe.encoder:
             require_memory(recipe, data.matrix, hardware.device)
@@ -104,8 +105,7 @@ def fit(
                 ranker = Ranker(data.matrix, run.train(data, watch))
             users, ranker, learnt = gathered(data.user_ids, ranker, run.learnt, ranks, folder)
             run.learnt, ranker = {}, ranker.completed()
-            held_out = None
-            if test is not None and not ranks.rank:
+            if test is not None and users is not data.user_ids:  # Now with every rank's users.
                 held_out = HeldOut(test, users, data.item_ids, ranker.history)
             summary = {
                 "epochs": run.epochs,
@@ -115,7 +115,8 @@ def fit(
                 "validation": run.validation,
                 "auto": run.choice,
                 **beside_popular(
-                    ranker_on(hardware.device, ranker.history, ranker.scorers), held_out
+                    ranker_on(hardware.device, ranker.history, ranker.scorers),
+                    None if ranks.rank else held_out,
                 ),
             }
         about = describe(run.recipe), facts, summary
@@ -130,16 +131,16 @@ def default_model(ranks: Ranks) -> str:
     return DEFAULT_MODEL if ranks.count == 1 else PAPER_MODEL
 
 
-def _test_log(test: Any, data: Interactions, facts: Any, ranks: Ranks) -> Interactions:
-    """Refuse one in which no rank has anything to evaluate."""
-    log, problem = read_test(test, facts), None
+def _held_out(test: Interactions, data: Interactions, ranks: Ranks) -> HeldOut | None:
+    """This rank's part of a test log. One in which no rank has anything is refused."""
+    own, problem = None, None
     try:
-        HeldOut(log, data.user_ids, data.item_ids, data.matrix)
+        own = HeldOut(test, data.user_ids, data.item_ids, data.matrix)
     except TwinrecError as error:
         problem = error
-    if all(ranks.each(problem is not None)) and problem:
+    if all(ranks.each(own is None)) and problem:
         raise problem
-    return log
+    return own
 
 
 def _catalog(items: Any, encoding: str | None, data: Interactions, facts: Any) -> pl.DataFrame:

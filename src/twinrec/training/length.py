@@ -45,12 +45,13 @@ class Validation:
         self._most_users = most_users
         self._device = device
         self.method: Method = recipe.validation or default_method(data)
-        if recipe.auto and not recipe.validation and self.method == "random":
+        is_open = recipe.auto and not recipe.validation
+        if is_open and self.method == "random":
             # A blend is sensitive to the split: pairs drawn at random flatter popular items.
             self.method = "latest" if has_sequence(data) else "random"
         self._hold_out(data, recipe)
         enough = min(_ENOUGH_FOR_A_BLEND, len(data.user_ids) / 2)
-        if recipe.auto and not recipe.validation and len(self.users) < enough:
+        if is_open and self.method != "random" and len(self.users) < enough:
             self.method = "random"
             self._hold_out(data, recipe)
         # When users come and go in bursts, few of them have events on both sides of one cut.

@@ -2,6 +2,7 @@
 
 import hashlib
 import tempfile
+from collections import Counter
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -70,25 +71,20 @@ def whole_facts(data: Interactions, ranks: Ranks) -> dict[str, Any]:
         return facts
     per_user = np.concatenate(ranks.each(np.diff(data.matrix.indptr)))
     per_item = torch.tensor(np.bincount(data.matrix.indices, minlength=len(data.item_ids)))
-    each = ranks.each(facts)
+    each = ranks.each(facts.copy())
     times = sorted(time for one in each for time in one["time_span"] or ())
-    counted = {
-        kind: {name: sum(one[kind].get(name, 0) for one in each) for name in names}
-        for kind in ("skipped", "events")
-        for names in [dict.fromkeys(name for one in each for name in one[kind])]
+    for kind in "skipped", "events":
+        counts: Counter[str] = Counter()
+        for one in each:
+            counts.update(one[kind])
+        facts[kind] = dict(counts)
+    fingerprints = "".join(one["fingerprint"] for one in each)
+    return facts | {
+        **degree_facts(per_user, ranks.sum_(per_item).numpy()),
+        "rows": sum(one["rows"] for one in each),
+        "time_span": [times[0], times[-1]] if times else None,
+        "fingerprint": hashlib.sha256(fingerprints.encode()).hexdigest(),
     }
-    return (
-        facts
-        | degree_facts(per_user, ranks.sum_(per_item).numpy())
-        | counted
-        | {
-            "rows": sum(one["rows"] for one in each),
-            "time_span": [times[0], times[-1]] if times else None,
-            "fingerprint": hashlib.sha256(
-                "".join(one["fingerprint"] for one in each).encode()
-            ).hexdigest(),
-        }
-    )
 
 
 def gathered(

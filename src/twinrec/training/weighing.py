@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from twinrec.ranking.metrics import CUTOFFS
 from twinrec.ranking.topk import EXCLUDED, Lists, Scores, thread_count, top_k
 from twinrec.recipes.blending import TRAITS, on_one_scale, trait, trend_of
 from twinrec.recommender.people import People
@@ -97,7 +98,10 @@ class Weighing:
             powers = centres.numpy() + best.x * spreads
         final = blended(torch.tensor(powers).float(), pool, scores).masked_fill(pool < 0, EXCLUDED)
         lists = top_k(
-            lambda rows, out: np.copyto(out, final.numpy()[rows]), np.arange(len(pool)), _POOL, 50
+            lambda rows, out: np.copyto(out, final.numpy()[rows]),
+            np.arange(len(pool)),
+            _POOL,
+            max(CUTOFFS),
         )
         found = {
             key: float(f"{np.exp(power):.3g}") if key.endswith(".weight") else round(power, 3)
