@@ -220,3 +220,20 @@ def test_another_model_takes_the_recipe_file_away(chosen, planted):
     chosen.save("model")
     twinrec.fit(planted, "popular", out="model")
     assert not Path("model/recipe.toml").exists()
+
+
+@pytest.mark.parametrize("change", ["news", "forget"])
+def test_extending_leaves_each_items_own_trend(change):
+    log = latent_factors(500, 400, 40, lifetime=0.1).drop("plays")
+    model = twinrec.fit(log, epochs=2)
+    if change == "news":
+        changed = model.extend(log.tail(1).with_columns(user_id=999))
+    else:
+        changed = model.extend(forget_users=model.users[0])
+    items = model.item_ids.find(changed.items)
+    for before, after in zip(model.ranker.scorers, changed.ranker.scorers, strict=True):
+        if before.name == "co-occurrence":
+            assert after.factors == pytest.approx(before.factors[items])
+        if before.name == "popularity":
+            rates = before.items / model.ranker.history.sum(axis=0)
+            assert after.items == pytest.approx(rates[items] * changed.ranker.history.sum(axis=0))

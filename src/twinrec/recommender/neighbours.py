@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -93,16 +93,15 @@ class Neighbours(Scorer):
         return replace(self, factors=self.factors * factors)
 
     def extended(self, before: sparse.csr_array, after: sparse.csr_array) -> Self:
-        """An item takes the factor that items of its degree had."""
-        degrees, first = np.unique(before.sum(axis=0), return_index=True)
-        return self._refitted(after, np.interp(after.sum(axis=0), degrees, self.factors[first]))
+        added = after.shape[1] - before.shape[1]
+        return self._refitted(after, np.pad(self.factors, (0, added), "median"))
 
     def keeping(self, history: sparse.csr_array, users: Positions, items: Positions) -> Self:
         return self._refitted(history[users][:, items], self.factors[items])
 
-    def _refitted(self, history: sparse.csr_array, factors: NDArray[Any]) -> Self:
+    def _refitted(self, history: sparse.csr_array, factors: Scores) -> Self:
         fitted = self.fit(history, self.count, self.source, self.user, self.target)
-        return fitted.scaled(factors.astype(np.float32))
+        return fitted.scaled(factors)
 
     @cached_property
     def _matrix(self) -> sparse.csr_array:

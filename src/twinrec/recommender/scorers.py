@@ -209,11 +209,18 @@ class Prior(Scorer):
         return replace(self, items=self.items * factors)
 
     def extended(self, before: sparse.csr_array, after: sparse.csr_array) -> Self:
-        scale = self.items.sum() / before.sum()
-        return replace(self, items=(scale * after.sum(axis=0)).astype(np.float32))
+        return self.of(after).scaled(self._rates(before, after.shape[1]))
 
     def keeping(self, history: sparse.csr_array, users: Positions, items: Positions) -> Self:
-        return self.extended(history, history[users][:, items])
+        rates = self._rates(history, history.shape[1])
+        return self.of(history[users][:, items]).scaled(rates[items])
+
+    def _rates(self, history: sparse.csr_array, n_items: int) -> Scores:
+        """What a pair adds to each item's score. An item that has none takes the mean."""
+        degrees = history.sum(axis=0)
+        rates = np.full(n_items, self.items.sum() / degrees.sum(), np.float32)
+        np.divide(self.items, degrees, out=rates[: len(degrees)], where=degrees > 0)
+        return rates
 
 
 def received(rows: sparse.csr_array, messages: Scores) -> Scores:
