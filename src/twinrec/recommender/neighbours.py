@@ -1,16 +1,17 @@
 """Item-to-item scores from co-occurrence, kept as each item's strongest neighbours."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from twinrec.ranking.topk import Positions, Scores, thread_count
+from twinrec.ranking.topk import Fill, Positions, Scores, thread_count
 from twinrec.recommender.people import People
 from twinrec.recommender.scorers import Scorer, inverse_roots, powers
 
@@ -56,13 +57,12 @@ class Neighbours(Scorer):
         ones = np.ones(len(degrees), np.float32)
         return cls(count, source, user, target, kept.indptr, kept.indices, kept.data, ones)
 
-    def score(self, people: People, out: Scores) -> None:
-        out[:] = 0
-        self.add(people, out)
-
-    def add(self, people: People, out: Scores) -> None:
+    def scoring(self, people: People) -> Fill:
         scores = self._scores(people)
-        out[np.repeat(np.arange(len(out)), np.diff(scores.indptr)), scores.indices] += scores.data
+        by_item: Callable[[], Any] = cache(scores.tocsc)
+        return lambda items, out: (
+            scores if out.shape == scores.shape else by_item()[:, items]
+        ).toarray(out=out)
 
     def score_some(self, people: People, items: Positions) -> Scores:
         scores, row = self._scores(people), np.zeros(len(self.factors), np.float32)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from twinrec.ranking.topk import Positions, Scores
+from twinrec.ranking.topk import Fill, Positions, Scores, copying
 from twinrec.recommender.people import People
 from twinrec.recommender.scorers import Scorer, inverse_roots, normalised, powers
 
@@ -18,6 +18,7 @@ class Polynomial(Scorer):
     """history · D^-β f(1 − 2P) D^β / √degree, where P = R̃ᵀR̃ and D holds the items' degrees."""
 
     name = "a graph filter"
+    whole_rows = True
 
     coefficients: Scores  # Of f, in Chebyshev's basis.
     exponent: float  # β
@@ -33,15 +34,11 @@ class Polynomial(Scorer):
         cells = matrix.indptr, matrix.indices, matrix.data
         return cls(coefficients, exponent, *cells, degrees, np.ones_like(degrees))
 
-    def score(self, people: People, out: Scores) -> None:
-        history = people.history
-        signals = history.T.toarray(order="C") * powers(self.degrees, -self.exponent)[:, None]
-        signals *= inverse_roots(history)
-        np.multiply(self._filtered(signals).T, self._outward, out=out)
+    def scoring(self, people: People) -> Fill:
+        return copying(self._scores(people))
 
     def score_some(self, people: People, items: Positions) -> Scores:
-        self.score(people, scores := np.empty((len(people), len(self.degrees)), np.float32))
-        return np.take_along_axis(scores, items, axis=1)
+        return np.take_along_axis(self._scores(people), items, axis=1)
 
     def score_users(self, history: sparse.csr_array, items: Positions, out: Scores) -> None:
         out[:] = (history @ self._columns(items)).T * inverse_roots(history)
@@ -70,6 +67,12 @@ class Polynomial(Scorer):
     @cached_property
     def _outward(self) -> Scores:
         return self.factors * powers(self.degrees, self.exponent)
+
+    def _scores(self, people: People) -> Scores:
+        history = people.history
+        signals = history.T.toarray(order="C") * powers(self.degrees, -self.exponent)[:, None]
+        signals *= inverse_roots(history)
+        return self._filtered(signals).T * self._outward
 
     def _columns(self, items: Positions) -> Scores:
         """What each item of a history gives to these. P is symmetric, so it is the same product."""

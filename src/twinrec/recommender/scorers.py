@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from twinrec.data.merging import enlarged
-from twinrec.ranking.topk import Positions, Scores
+from twinrec.ranking.topk import ByLength, Fill, Positions, Scores
 from twinrec.recommender.people import STRANGER, People
 
 
@@ -19,15 +19,11 @@ class Scorer:
     name: ClassVar[str]  # What to call its share of a score.
     user_rows: ClassVar[tuple[str, ...]] = ()  # The fields with a row for each user.
     item_rows: ClassVar[tuple[str, ...]] = ()
+    whole_rows: ClassVar[bool] = False  # Whether `scoring` holds a score for every item.
 
-    def score(self, people: People, out: Scores) -> None:
-        """Write every item's score for each person into `out`, of shape (people, items)."""
+    def scoring(self, people: People) -> Fill:
+        """Do the work that all items share, and return the rest."""
         raise NotImplementedError
-
-    def add(self, people: People, out: Scores) -> None:
-        """The same, on top of what `out` holds."""
-        self.score(people, term := np.empty_like(out))
-        out += term
 
     def propose(self, people: People, count: int) -> Positions:
         """Up to `count` candidates for each person that an index of vectors would miss, or -1."""
@@ -100,8 +96,8 @@ class Vectors(Scorer):
             vectors[known] += own[known]
         return vectors
 
-    def score(self, people: People, out: Scores) -> None:
-        np.matmul(self.items, self.of(people).T, out=out.T)
+    def scoring(self, people: People) -> Fill:
+        return products(self.of(people), self.items)
 
     def score_some(self, people: People, items: Positions) -> Scores:
         return cast(Scores, self.items[items] @ self.of(people)[:, :, None])[:, :, 0]
@@ -121,6 +117,10 @@ class Vectors(Scorer):
     def scaled(self, factors: Scores) -> Self:
         """The users' messages no longer add up to the items, so `completed` fits others."""
         return replace(self, items=self.items * factors[:, None], user_messages=_no_rows())
+
+    @cached_property
+    def by_length(self) -> ByLength:
+        return ByLength.of(self.items)
 
     @cached_property
     def unit_users(self) -> Scores:
@@ -193,11 +193,8 @@ class Prior(Scorer):
     def of(cls, history: sparse.csr_array) -> Self:
         return cls(history.sum(axis=0).astype(np.float32))
 
-    def score(self, people: People, out: Scores) -> None:
-        out[:] = self.items
-
-    def add(self, people: People, out: Scores) -> None:
-        out += self.items
+    def scoring(self, people: People) -> Fill:
+        return lambda items, out: np.copyto(out, self.items[items])
 
     def score_some(self, people: People, items: Positions) -> Scores:
         return self.items[items]
@@ -221,6 +218,10 @@ class Prior(Scorer):
         rates = np.full(n_items, self.items.sum() / degrees.sum(), np.float32)
         np.divide(self.items, degrees, out=rates[: len(degrees)], where=degrees > 0)
         return rates
+
+
+def products(queries: Scores, vectors: Scores) -> Fill:
+    return lambda items, out: np.matmul(vectors[items], queries.T, out=out.T)
 
 
 def received(rows: sparse.csr_array, messages: Scores) -> Scores:

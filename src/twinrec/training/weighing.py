@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from twinrec.ranking.metrics import CUTOFFS
-from twinrec.ranking.topk import EXCLUDED, Lists, Scores, thread_count, top_k
+from twinrec.ranking.topk import EXCLUDED, Block, Lists, Scores, copying, thread_count, top_k
 from twinrec.recipes.blending import TRAITS, on_one_scale, trait, trend_of
 from twinrec.recommender.people import People
 from twinrec.recommender.ranker import Ranker, contains
@@ -98,7 +98,7 @@ class Weighing:
             powers = centres.numpy() + best.x * spreads
         final = blended(torch.tensor(powers).float(), pool, scores).masked_fill(pool < 0, EXCLUDED)
         lists = top_k(
-            lambda rows, out: np.copyto(out, final.numpy()[rows]),
+            lambda rows: Block(copying(final.numpy()[rows])),
             np.arange(len(pool)),
             _POOL,
             max(CUTOFFS),
