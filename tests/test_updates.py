@@ -8,6 +8,7 @@ from polars.testing import assert_frame_equal
 import twinrec
 from twinrec import TwinrecError
 from twinrec.recipes.presets import PRESETS
+from twinrec.recommender.neighbours import Neighbours
 
 
 def events(*rows, columns=("user_id", "item_id")):
@@ -55,6 +56,24 @@ def test_training_on_keeps_the_ids_and_the_space(model, cli):
     assert clusters(new.similar("i122", 5)["item_id"]) == {2}
     assert (new.recipe, new.data["pairs"]) == (model.recipe, 3606)
     assert twinrec.update(new, events(("u1", "i2"))).data["pairs"] == 3607
+
+
+@pytest.mark.parametrize(("name", "epochs"), [("twincl", 0.6), ("mf", 1)])
+def test_few_news_take_part_of_an_epoch_unless_only_drawn_pairs_count(planted, name, epochs):
+    model = twinrec.fit(planted, name, epochs=6, dim=16, block_size=32, step_size=128)
+    new = twinrec.update(model, NEWS)
+    assert new.summary["update"]["epochs"] == epochs
+    assert twinrec.update(model, NEWS, epochs=1).summary["update"]["epochs"] == 1
+    if name == "twincl":
+        assert clusters(new.recommend("u303", 2)["item_id"]) == {3}
+        assert clusters(new.similar("i122", 5)["item_id"]) == {2}
+
+
+def test_an_update_that_trains_finds_the_neighbours_once(shop, monkeypatch):
+    calls, fit = [], Neighbours.fit
+    monkeypatch.setattr(Neighbours, "fit", lambda *given: calls.append(1) or fit(*given))
+    assert len(twinrec.update(shop, NEWS).ranker.scorers) == len(shop.ranker.scorers)
+    assert len(calls) == 1
 
 
 @pytest.mark.parametrize("name", PRESETS)

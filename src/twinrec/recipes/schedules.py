@@ -1,5 +1,6 @@
 """Schedules: how an epoch's pairs become steps of Adam."""
 
+import math
 from collections.abc import Sequence
 from typing import Annotated, ClassVar
 
@@ -44,6 +45,9 @@ class Schedule(Part):
     step_size: int | None = Field(
         default=None, ge=1, description="Pairs that earn a step, so that a small log takes fewer."
     )
+    epoch_share: float = Field(
+        default=1, gt=0, le=1, description="The share of its steps after which an epoch ends."
+    )
     denoise: float = Field(
         default=0, ge=0, description="Filters the trained table, for strangers' sake. 0 is none."
     )
@@ -64,7 +68,9 @@ class Schedule(Part):
         most = -(-min(counts) // self.block), -(-sum(counts) // (self.step_size or 1))
         steps = min(self.steps_per_epoch or blocks, *most)
         ends = [blocks * step // steps * self.block for step in range(steps + 1)]
-        return [slice(ends[step], ends[step + 1]) for step in range(steps)]
+        return [
+            slice(ends[step], ends[step + 1]) for step in range(math.ceil(steps * self.epoch_share))
+        ]
 
 
 PAPER = Schedule("paper")

@@ -8,6 +8,7 @@ from typing import Any
 
 from twinrec.data.interactions import Interactions
 from twinrec.errors import TwinrecError
+from twinrec.nn.encoders import Layered
 from twinrec.recipes.building import rebuild
 from twinrec.recipes.config import resolve
 from twinrec.recipes.recipe import Recipe
@@ -26,6 +27,7 @@ from twinrec.training.run import Run
 # of the pairs' share that is new.
 _LEAST_EPOCHS, _EPOCHS_PER_NEW = 0.1, 2
 _LEAST_RATE, _RATE_PER_NEW = 0.3, 2
+_LEAST_STEPS = 8
 
 
 def update(
@@ -62,27 +64,20 @@ def update(
     if folder:
         folder.require_writable()
     old = model if isinstance(model, Recommender) else load(model)
+    trains = bool(old.learnt and (epochs or (epochs is None and log is not None)))
+    if trains:  # Training makes every scorer anew, so there is no need to extend them.
+        old = replace(old, ranker=Ranker(old.ranker.history, ()))
     new = old.extend(
         log, items=items, items_encoding=items_encoding, forget_users=forget_users, **reading
     )
     facts = new.summary["update"]
-    if old.learnt and (epochs or (epochs is None and log is not None)):
-        share = facts["pairs"] / new.ranker.history.nnz
-        recipe = _recipe(old, config)
-        length = old.summary["epochs"] * min(max(_LEAST_EPOCHS, _EPOCHS_PER_NEW * share), 1)
-        rate = min(max(_LEAST_RATE, _RATE_PER_NEW * share), 1)
-        schedule = recipe.schedule
-        changes = {
-            "epochs": epochs or max(round(length), 1),
-            "seed": (recipe.seed + new.ranker.history.nnz) % 2**32,
-            "schedule.decay": True,
-            "schedule.learning_rate": schedule.learning_rate * rate,
-            "schedule.weight_rate": schedule.weight_rate and schedule.weight_rate * rate,
-        }
+    if trains:
+        recipe = _shortened(_recipe(old, config), new, epochs)
         bar = Progress(sys.stderr.isatty() if progress is None else progress)
         with hardware.in_use(threads), bar.showing():
-            new = _trained_on(new, with_settings(recipe, changes), hardware, bar)
-        facts["epochs"] = changes["epochs"]
+            new = _trained_on(new, recipe, hardware, bar)
+        part = recipe.schedule.epoch_share
+        facts["epochs"] = recipe.epochs if part == 1 else round(part, 2)
     facts["seconds"] = round(time.monotonic() - started, 2)
     if folder:
         new.save(folder.path)
@@ -102,6 +97,29 @@ def _recipe(model: Recommender, config: Recipe | str | os.PathLike[str] | None) 
     if kinds[0] != kinds[1]:
         raise TwinrecError(f"the model's encoder is {kinds[1]}, and the recipe's is {kinds[0]}")
     return with_settings(replace(recipe, auto=None), {"dim": model.recipe["dim"]})
+
+
+def _shortened(recipe: Recipe, model: Recommender, epochs: int | None) -> Recipe:
+    """The first training's recipe, with the length and the rates that the news call for."""
+    schedule, pairs = recipe.schedule, model.ranker.history.nnz
+    new = model.summary["update"]["pairs"] / pairs
+    first = model.summary["epochs"] * schedule.epoch_share
+    length = epochs or first * min(max(_LEAST_EPOCHS, _EPOCHS_PER_NEW * new), 1)
+    rate = min(max(_LEAST_RATE, _RATE_PER_NEW * new), 1)
+    # With no layers, a pair that is not drawn has no effect. With them, it is in the graph.
+    may_cut = (
+        isinstance(encoder := recipe.encoder, Layered) and encoder.is_linear and encoder.layers
+    )
+    least = _LEAST_STEPS / len(replace(schedule, epoch_share=1).steps(pairs)) if may_cut else 1
+    changes = {
+        "epochs": max(round(length), 1),
+        "seed": (recipe.seed + pairs) % 2**32,
+        "schedule.epoch_share": min(max(length, least), 1),
+        "schedule.decay": True,
+        "schedule.learning_rate": schedule.learning_rate * rate,
+        "schedule.weight_rate": schedule.weight_rate and schedule.weight_rate * rate,
+    }
+    return with_settings(recipe, changes)
 
 
 def _trained_on(
