@@ -1,5 +1,6 @@
 """The default model: its plan, its search, and the blend that comes out."""
 
+import signal
 import tomllib
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from twinrec.recipes.config import resolve
 from twinrec.training.planning import Plan, Size
 from twinrec.training.weighing import _smooth_ndcg
 
-YELP = Size(31_668, 38_048, 1_237_259)
+YELP = Size(31_668, 38_048, 1_237_259, 88)
 
 
 @pytest.fixture(scope="module")
@@ -132,21 +133,68 @@ def test_a_larger_budget_buys_more_search_and_dimensions():
 
 
 @given(st.floats(2, 8), st.floats(1, 200), st.floats(0, 4.5))
-def test_a_plan_keeps_to_its_budget_unless_one_epoch_is_too_much(digits, degree, budget_digits):
-    size = Size(10**digits / degree, 10 ** (digits * 0.7), 10**digits)
+def test_a_plan_keeps_to_its_budget_unless_nothing_is_left_to_give_up(
+    digits, degree, budget_digits
+):
+    size = Size(10**digits / degree, 10 ** (digits * 0.7), 10**digits, 2 * degree)
     made = plan(size, budget=10**budget_digits)
     final = resolve(made.start, None, made.wider)
-    assert made.searching + size.delivering(final) <= made.budget * 1.0001 or final.epochs == 1
+    steps = final.epochs * len(final.schedule.steps(int(size.pairs)))
+    assert (
+        made.sampling + made.searching + size.delivering(final) <= made.budget * 1.01 or steps == 1
+    )
+
+
+def test_a_budget_too_small_for_an_epoch_cuts_it_and_the_histories():
+    start = plan(Size(316_680, 380_480, 12_400_000, 106), budget="15s").start
+    assert (start.epochs, start.closed_forms[0].history) == (1, 50)
+    assert 1 / 64 < start.schedule.epoch_share < 0.5
+
+
+def test_a_given_budget_also_pays_for_what_the_search_adds_to_the_final_run(parts, monkeypatch):
+    made = plan(YELP, budget="2m")
+    assert made.surcharge({}) == 0 < made.surcharge({"lightgcn.layers": 4})
+    assert made.surcharge({"epochs": 12}) > 20
+
+    monkeypatch.setattr(Plan, "surcharge", lambda _, changes: 99 * len(changes))
+    assert len(twinrec.fit(parts[0], budget="9s").summary["auto"]["candidates"]) == 1
 
 
 def test_a_tiny_log_does_not_use_up_a_large_budget():
-    assert 0 < plan(Size(90, 300, 1000), budget="1h").searching <= 5
+    assert 0 < plan(Size(90, 300, 1000, 12), budget="1h").searching <= 5
 
 
 def test_a_large_log_is_searched_on_a_sample():
-    made = plan(Size(2e6, 3e5, 5e7))
-    assert made.searching
+    made = plan(Size(2e6, 3e5, 5e7, 60))
+    assert made.sampling
     assert made.share < 1
+
+
+def test_a_sample_proposes_and_the_whole_log_decides_and_a_resumed_search_agrees(
+    parts, monkeypatch
+):
+    start = plan(Size.of(parts[0].matrix)).start
+    made = Plan(9, start, {}, searching=4, users=500, sampling=3, share=0.5)
+    monkeypatch.setattr(Plan, "of", lambda *_: made)
+    model = twinrec.fit(parts[0])
+    candidates = model.summary["auto"]["candidates"]
+    sampled, whole = ([c for c in candidates if c["share"] == share] for share in (0.5, 1))
+    assert candidates == sampled + whole
+    assert sampled[0]["change"] == whole[0]["change"] == "the first settings"
+    proposed = {each["change"].split()[0] for each in sampled[1:] if each["kept"]}
+    assert proposed
+    assert not any("temperature" in each["change"] for each in sampled)
+    assert proposed <= set(whole[1]["change"].split())
+    validation = model.summary["validation"]
+    assert validation["users"] > 300
+    assert validation["metrics"]["ndcg@20"] >= whole[0]["ndcg@20"]
+
+    def stop(trainer):
+        signal.raise_signal(signal.SIGTERM)
+
+    with pytest.raises(KeyboardInterrupt):
+        twinrec.fit(parts[0], out="model", watch=stop)
+    assert twinrec.fit(parts[0], out="model", resume=True).summary["auto"] == model.summary["auto"]
 
 
 def test_smooth_ndcg_is_the_real_one_when_the_scores_are_far_apart(monkeypatch):

@@ -80,7 +80,7 @@ def test_chebycf(ratings, flatness):
 def test_blocks_of_any_size_find_the_same_neighbours(monkeypatch, seed, count, cells):
     history = sparse.random_array((15, 12), density=0.3, rng=seed, dtype=np.float32).tocsr()
     monkeypatch.setattr(neighbours, "_CELLS_AT_ONCE", cells)
-    found = Neighbours.fit(history, count, 0, 0, 0)._matrix.toarray()
+    found = Neighbours.fit(history, count, 0, 0, 0, 1000)._matrix.toarray()
     dense = (history.T @ history).toarray() * (1 - np.eye(12))
     assert np.sort(found)[:, -count:] == pytest.approx(np.sort(dense)[:, -count:])
     assert ((found > 0).sum(1) <= count).all()
@@ -116,3 +116,21 @@ def test_extending_and_forgetting_give_the_counts_of_a_new_fit(planted, name):
     afresh = twinrec.fit(planted.vstack(news).remove(user_id="u5"), name, **settings)
     ours, theirs = (model.recommend("u11", 5)["score"].to_numpy() for model in (changed, afresh))
     assert ours == pytest.approx(theirs)
+
+
+def test_long_histories_are_sampled_when_a_model_is_extended_too(planted):
+    model = twinrec.fit(planted, "itemknn", history=3)
+    whole = twinrec.fit(planted, "itemknn").ranker.scorers[0].weights.sum()
+    model.save("model")
+    for each in model, twinrec.load("model").extend(forget_users="u0"):
+        assert 0 < each.ranker.scorers[0].weights.sum() < 0.2 * whole
+
+
+def test_a_large_log_is_validated_on_a_sample_and_fitted_whole(planted, monkeypatch, cli):
+    whole = twinrec.fit(planted, "itemknn")
+    monkeypatch.setattr("twinrec.training.run._MOST_PAIRS_TO_REPORT", 900)
+    planted.write_csv("log.csv")
+    assert "25% of the users" in cli("train", "log.csv", "--model", "itemknn", "--out", "model").out
+    model = twinrec.load("model")
+    assert model.summary["validation"]["users"] < 100 < whole.summary["validation"]["users"]
+    assert model.recommend(model.users).equals(whole.recommend(model.users))

@@ -56,6 +56,8 @@ def show_summary(
     if recipe["encoder"]:
         chosen = ", chosen on validation data," if validation else ""
         epochs = f"{summary['epochs']} epoch{'s' * (summary['epochs'] > 1)}"
+        if (share := recipe["schedule"]["epoch_share"]) < 1:
+            epochs = f"{share:.0%} of {epochs}"
         length = f" for {epochs}{chosen} on the {recipe['schedule']['name']} schedule"
     say(f"Trained {name}{length} in {summary['seconds']:.1f} s ({summary['device']}).", console)
     if choice := summary["auto"]:
@@ -63,7 +65,9 @@ def show_summary(
     if validation:
         say(
             f"Validation, before training on every pair: {validation['pairs']:,} pairs of "
-            f"{validation['users']:,} users, held out {_SPLITS[validation['split']]}.",
+            f"{validation['users']:,} users, held out {_SPLITS[validation['split']]}."
+            + f" That run learnt from {validation['share']:.0%} of the users, so it understates."
+            * (validation["share"] < 1),
             console,
         )
         _show_metrics(name, validation, console)
@@ -108,10 +112,12 @@ def _show_choice(
 ) -> None:
     budget = f"a budget of {choice['budget']:.0f} s"
     if candidates and choice["candidates"]:
-        sample = f", on {choice['share']:.1%} of the users" if choice["share"] < 1 else ""
-        say(f"Tried with {budget}{sample}, each from the best before it:", console)
-        rows = [[c["change"], c["ndcg@20"], "kept" * c["kept"]] for c in choice["candidates"]]
-        show_table(["change", "ndcg@20", ""], rows, console)
+        say(f"Tried with {budget}, each from the best before it:", console)
+        rows = [
+            [c["change"], f"{c['share']:.0%}", c["ndcg@20"], "kept" * c["kept"]]
+            for c in choice["candidates"]
+        ]
+        show_table(["change", "users", "ndcg@20", ""], rows, console)
     losses, forms = (
         ", ".join(f"{each['type']} {each['weight']:g}" for each in recipe[parts] if each["weight"])
         for parts in ("objectives", "closed_forms")

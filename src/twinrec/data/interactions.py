@@ -93,6 +93,13 @@ class Interactions:
         keep = np.random.default_rng(seed).random(len(self.user_ids)) < share
         return self.select(np.repeat(keep, np.diff(self.matrix.indptr))).compact()
 
+    def most_popular(self, count: int) -> Self:
+        """The pairs of this many items."""
+        degrees = np.bincount(self.matrix.indices, minlength=len(self.item_ids))
+        keep = np.zeros(len(degrees), bool)
+        keep[np.argsort(-degrees, kind="stable")[:count]] = True
+        return self.select(keep[self.matrix.indices]).compact()
+
     def compact(self) -> Self:
         """Drop the users and items that have no pair."""
         matrix = self.matrix

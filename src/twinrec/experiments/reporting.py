@@ -70,8 +70,13 @@ def _page(model: Recommender, summary: dict[str, Any], users: int) -> Page:
     if curves := _curves(name, summary):
         parts.append(Section("Learning curves", plots=curves))
     if summary.get("auto") and (candidates := summary["auto"]["candidates"]):
-        rows = [[c["change"], number(c["ndcg@20"]), "yes" * c["kept"]] for c in candidates]
-        table = Table("candidates", "On validation data", ["Change", "NDCG@20", "Kept"], rows)
+        rows = [
+            [c["change"], f"{c['share']:.0%}", number(c["ndcg@20"]), "yes" * c["kept"]]
+            for c in candidates
+        ]
+        table = Table(
+            "candidates", "On validation data", ["Change", "Users", "NDCG@20", "Kept"], rows
+        )
         parts.append(Section("What auto tried", tables=[table]))
     if users:
         text = "From the least active user to the most active."
@@ -93,6 +98,8 @@ def _verdict(name: str, kind: str, found: dict[str, Any]) -> tuple[str, str]:
     detail = f"That is Recall@20 on {counts['pairs']:,} {kind} pairs of {counts['users']:,} users."
     if kind == "validation":
         detail += " They were held out of a first run; the saved model has learnt from them too."
+        if found["share"] < 1:
+            detail += f" That run had only {found['share']:.0%} of the users, so it understates."
     return f"{name}'s top 20 finds {ours:.1%} of a user's held-out items, {against}", detail
 
 

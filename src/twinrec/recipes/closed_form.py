@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from twinrec.errors import require_extra
 from twinrec.nn.parts import Around, Part, Range
 from twinrec.recipes.blending import LengthPower, PopularityPower
-from twinrec.recommender.neighbours import Neighbours
+from twinrec.recommender.neighbours import LONGEST_HISTORY, Neighbours
 from twinrec.recommender.polynomial import Polynomial
 from twinrec.recommender.scorers import Prior, Scorer, Vectors, normalised, powers, received
 
@@ -47,10 +47,16 @@ class ItemKNN(ClosedForm):
     source: _Exponent = Field(default=0.5, description="Divides by the seen item's degree to this.")
     user: _Exponent = Field(default=0, description="Divides by a shared user's degree to this.")
     target: _Exponent = Field(default=0.5, description="Divides by the new item's degree to this.")
+    history: int = Field(
+        default=LONGEST_HISTORY,
+        ge=2,
+        description="A longer one is sampled down to about this many items.",
+    )
     popularity: PopularityPower = 0
 
     def __call__(self, matrix: sparse.csr_array, dim: int = 64, seed: int = 0) -> Scorer:
-        return Neighbours.fit(matrix, self.neighbours, self.source, self.user, self.target)
+        exponents = self.source, self.user, self.target
+        return Neighbours.fit(matrix, self.neighbours, *exponents, self.history)
 
 
 class GraphFilter(ClosedForm):

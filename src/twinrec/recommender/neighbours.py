@@ -15,8 +15,8 @@ from twinrec.ranking.topk import Fill, Positions, Scores, thread_count
 from twinrec.recommender.people import People
 from twinrec.recommender.scorers import Scorer, inverse_roots, powers
 
-_CELLS_AT_ONCE = 2_000_000
-_LONGEST_HISTORY = 1000  # A user costs the square of their history, so a longer one is sampled.
+_CELLS_AT_ONCE = 250_000  # So that a block stays in the cache. Or the items, if they are more.
+LONGEST_HISTORY = 1000  # A user costs the square of their history, so a longer one is sampled.
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,16 +36,23 @@ class Neighbours(Scorer):
     items: NDArray[np.integer]
     weights: Scores
     factors: Scores  # For each item, what multiplies its score.
+    longest: int = LONGEST_HISTORY
 
     @classmethod
     def fit(
-        cls, history: sparse.csr_array, count: int, source: float, user: float, target: float
+        cls,
+        history: sparse.csr_array,
+        count: int,
+        source: float,
+        user: float,
+        target: float,
+        longest: int,
     ) -> Self:
-        degrees, matrix = history.sum(axis=0), _shortened(history)
+        degrees, matrix = history.sum(axis=0), _shortened(history, longest)
         into = sparse.csr_array(matrix * powers(degrees, -target))
         by_item = sparse.csr_array(matrix * powers(matrix.sum(axis=1), -user)[:, None]).T.tocsr()
         cells = (by_item.astype(bool) @ np.diff(matrix.indptr).astype(float)).clip(1, len(degrees))
-        ends = np.flatnonzero(np.diff(cells.cumsum() // _CELLS_AT_ONCE)) + 1
+        ends = np.flatnonzero(np.diff(cells.cumsum() // max(_CELLS_AT_ONCE, len(degrees)))) + 1
 
         def block(span: tuple[int, int]) -> sparse.csr_array:
             return _strongest(by_item[slice(*span)] @ into, span[0], count)
@@ -55,7 +62,7 @@ class Neighbours(Scorer):
         kept = sparse.vstack(blocks, format="csr")
         kept.data *= np.repeat(powers(degrees, -source), np.diff(kept.indptr))
         ones = np.ones(len(degrees), np.float32)
-        return cls(count, source, user, target, kept.indptr, kept.indices, kept.data, ones)
+        return cls(count, source, user, target, kept.indptr, kept.indices, kept.data, ones, longest)
 
     def scoring(self, people: People) -> Fill:
         scores = self._scores(people)
@@ -100,7 +107,7 @@ class Neighbours(Scorer):
         return self._refitted(history[users][:, items], self.factors[items])
 
     def _refitted(self, history: sparse.csr_array, factors: Scores) -> Self:
-        fitted = self.fit(history, self.count, self.source, self.user, self.target)
+        fitted = self.fit(history, self.count, self.source, self.user, self.target, self.longest)
         return fitted.scaled(factors)
 
     @cached_property
@@ -117,29 +124,33 @@ class Neighbours(Scorer):
         return scores
 
 
-def _shortened(history: sparse.csr_array) -> sparse.csr_array:
+def _shortened(history: sparse.csr_array, longest: int) -> sparse.csr_array:
     lengths = np.diff(history.indptr)
-    if lengths.max() <= _LONGEST_HISTORY:
+    if lengths.max() <= longest:
         return history
     draws = np.random.default_rng(0).random(history.nnz, np.float32)
     shorter = history.copy()
-    shorter.data *= draws * np.repeat(lengths.astype(np.float32), lengths) < _LONGEST_HISTORY
+    shorter.data *= draws * np.repeat(lengths.astype(np.float32), lengths) < longest
     shorter.eliminate_zeros()
     return shorter
 
 
 def _strongest(block: sparse.csr_array, diagonal: int | None, count: int) -> sparse.csr_array:
     """Each row's `count` largest cells, which are positive, without those on the diagonal."""
-    rows = np.repeat(np.arange(block.shape[0], dtype=np.int32), np.diff(block.indptr))
+    lengths = np.diff(block.indptr)
     if diagonal is not None:
-        block.data[block.indices == rows + diagonal] = 0
+        rows = np.arange(diagonal, diagonal + len(lengths), dtype=np.int32)
+        block.data[(block.indices == rows.repeat(lengths)).nonzero()] = 0
     # A positive float's bits are in its order. Sorting values is far faster than argsort.
-    keys = np.left_shift(~block.data.view(np.int32), 32, dtype=np.int64) | block.indices
-    for start, end in pairwise(block.indptr.tolist()):
-        if end - start > count:
-            keys[start:end].partition(count)
-    keys = keys[np.arange(len(rows), dtype=np.int32) - block.indptr[rows] < count]
-    starts = np.append(0, np.diff(block.indptr).clip(max=count).cumsum()).astype(np.int32)
+    keys = (~block.data.view(np.int32)).astype(np.int64)
+    keys <<= 32
+    keys |= block.indices
+    by_row = [keys[start:end] for start, end in pairwise(block.indptr.tolist())]
+    for row in by_row:
+        if len(row) > count:
+            row.partition(count)
+    keys = np.concatenate([keys[:0], *(row[:count] for row in by_row)])
+    starts = np.append(0, lengths.clip(max=count).cumsum()).astype(np.int32)
     cells = (~(keys >> 32).astype(np.int32)).view(np.float32), keys.astype(np.int32), starts
     kept = sparse.csr_array(cells, block.shape)
     kept.eliminate_zeros()

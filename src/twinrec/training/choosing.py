@@ -11,7 +11,7 @@ from twinrec.recipes.recipe import Recipe
 from twinrec.recipes.settings import settings, with_settings
 from twinrec.recommender.scorers import Vectors
 from twinrec.training.length import WATCHED, Validation
-from twinrec.training.planning import Plan, Size
+from twinrec.training.planning import FIRST_ROUNDS, Plan, Size
 from twinrec.training.weighing import PRIOR_WEIGHT, TREND, Term, Weighing
 
 Changes = dict[str, Any]
@@ -44,7 +44,10 @@ def _ladders(epochs: int, size: Size) -> list[list[Changes]]:
 
 
 class Chooser:
-    """`checks` are the candidates so far. A resumed search reads them, and goes the same way."""
+    """`checks` are the candidates so far. A resumed search reads them, and goes the same way.
+
+    The first `earlier` of them are of another search, on a sample.
+    """
 
     def __init__(
         self,
@@ -53,10 +56,12 @@ class Chooser:
         validation: Validation,
         checks: list[dict[str, Any]],
         train: Callable[[Recipe, str], Vectors],
+        earlier: int = 0,
     ) -> None:
+        self._earlier = earlier
         self._plan = plan
         self._given = given
-        self._validation = validation
+        self.validation = validation
         self._checks = checks
         self._train = train
         self._size = Size.of(validation.matrix)
@@ -83,9 +88,16 @@ class Chooser:
         self._spent = 0.0
         self.best: dict[str, Any] = {}
 
-    def run(self) -> Changes:
+    @property
+    def count(self) -> int:
+        """Of the candidates so far."""
+        return self._earlier + len(self._tried)
+
+    def run(self, proposal: Changes) -> Changes:
         """Return what to change in the plan's first candidate."""
         self._try({}, gain=0)
+        if proposal and self._affords(proposal, self._plan.searching):
+            self._try(proposal, _GAIN)
         wider = self._plan.wider
         reserve = self._cost(wider) if wider else 0
         checks_wider = 0 < reserve < self._plan.searching / 2
@@ -93,9 +105,10 @@ class Chooser:
         for _ in range(_ROUNDS):
             for ladder in _ladders(self._start["epochs"], self._size):
                 self._climb(ladder, limit)
-        if wider:
-            epochs = self._value("epochs") * wider["epochs"] / self._start["epochs"]
-            wider = wider | {"epochs": min(round(epochs), 2 * wider["epochs"])}
+        wider = self._plan.widened(self.best["changes"])
+        if self._plan.size:  # The search may have made this check dearer than its reserve.
+            left = self._plan.searching - self._spent - self._plan.surcharge(self._changes({}))
+            checks_wider &= self._cost(wider) <= left
         if checks_wider:
             self._try(wider, _WIDER_LOSS)
         chosen: Changes = self.best["changes"] | ({} if checks_wider else wider)
@@ -115,10 +128,15 @@ class Chooser:
         for rungs in ladder[here + 1 :], ladder[:here][::-1]:
             before = self.best
             for rung in rungs:
-                if self._spent + self._cost(rung) > limit or not self._try(rung, _GAIN):
+                if not self._affords(rung, limit) or not self._try(rung, _GAIN):
                     break
             if self.best is not before:
                 return
+
+    def _affords(self, move: Changes, limit: float) -> bool:
+        """It may be tried and lose, so the dearer of the two final runs counts."""
+        finals = (self._plan.surcharge(self._changes(each)) for each in (move, {}))
+        return self._spent + self._cost(move) + max(finals) <= limit
 
     def _is_off(self, key: str) -> bool:
         """Whether the setting is of a part that has no weight."""
@@ -135,7 +153,7 @@ class Chooser:
     def _cost(self, move: Changes) -> float:
         recipe = with_settings(self._plan.start, self._changes(move))
         unpaid = (part for _, part in self._parts(recipe) if part not in self._paid)
-        rounds = 1 if self.best else 3
+        rounds = 1 if self.best else FIRST_ROUNDS
         return rounds * self._size.scoring(recipe, self._plan.users) + sum(
             self._size.training(part) if isinstance(part, Recipe) else self._size.fitting(part)
             for part in unpaid
@@ -154,7 +172,7 @@ class Chooser:
             return False
         recipe = with_settings(self._plan.start, changes)
         self._spent += self._cost(move)
-        if len(self._checks) == len(self._tried):
+        if len(self._checks) == self.count:
             change = ", ".join(f"{key} {value}" for key, value in move.items())
             self._checks.append(
                 {
@@ -163,7 +181,7 @@ class Chooser:
                     **self._scored(recipe),
                 }
             )
-        check = self._checks[len(self._tried)]
+        check = self._checks[self.count]
         self._tried.append(changes)
         check["kept"] = not self.best or check[WATCHED] > gain * self.best[WATCHED]
         if check["kept"]:
@@ -172,14 +190,14 @@ class Chooser:
         return bool(check["kept"])
 
     def _scored(self, recipe: Recipe) -> dict[str, Any]:
-        matrix, terms = self._validation.matrix, []
+        matrix, terms = self.validation.matrix, []
         for prefix, part in self._parts(recipe):
             if part not in self._terms:
                 if isinstance(part, Recipe):
-                    scorer = self._train(part, f"candidate {len(self._tried) + 1}")
+                    scorer = self._train(part, f"candidate {self.count + 1}")
                 else:
                     scorer = part(matrix, recipe.dim, recipe.seed)
-                self._terms[part] = Term(prefix, scorer, self._validation)
+                self._terms[part] = Term(prefix, scorer, self.validation)
             terms.append(self._terms[part])
         if self.best:
             return self._weighed(terms, self.best["blend"])
@@ -192,6 +210,6 @@ class Chooser:
 
     def _weighed(self, terms: list[Term], start: dict[str, float]) -> dict[str, Any]:
         blend, lists = self._weighing.fit(terms, start)
-        marked = self._validation.marked(lists)
+        marked = self.validation.marked(lists)
         metrics = marked.means(CUTOFFS) | {"groups": marked.groups()}
         return {"blend": blend, "metrics": metrics, WATCHED: metrics[WATCHED]}

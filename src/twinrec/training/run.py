@@ -15,13 +15,17 @@ from twinrec.recipes.recipe import Recipe
 from twinrec.recipes.settings import decided, describe, with_settings
 from twinrec.recommender.scorers import Prior, Scorer, Vectors
 from twinrec.training.checkpoints import Checkpoints
-from twinrec.training.choosing import Chooser
+from twinrec.training.choosing import Changes, Chooser
 from twinrec.training.hardware import Hardware
 from twinrec.training.length import WATCHED, Search, Validation, users_to_check
 from twinrec.training.loop import Trainer
 from twinrec.training.memory import require_memory
 from twinrec.training.planning import Plan, Size
 from twinrec.training.progress import Progress
+
+# Closed forms alone choose nothing on validation data, so a large log's figure is of a sample.
+_MOST_PAIRS_TO_REPORT, _LEAST_SHARE = 1_500_000, 0.1
+_NOT_BY_SAMPLE = "softmax.temperature", "epochs"  # Their best values follow a log's size.
 
 
 class Run:
@@ -98,6 +102,8 @@ class Run:
             search.checks.append({"epoch": epoch, **check})
 
     def _validate(self, data: Interactions) -> None:
+        share = 1 if self.recipe.encoder else _MOST_PAIRS_TO_REPORT / data.matrix.nnz
+        data = data.sample(share := min(max(share, _LEAST_SHARE), 1), self.recipe.seed)
         validation = Validation(
             data, self.recipe, users_to_check(data.matrix.nnz), self.hardware.device
         )
@@ -114,7 +120,7 @@ class Run:
                     pass
                 metrics = {key: value for key, value in search.best.items() if key != "epoch"}
             curve = [[check["epoch"], check[WATCHED]] for check in search.checks]
-            self._record(validation, metrics, curve)
+            self._record(validation, share, metrics, curve)
         self.epochs = search.epochs
 
     def _choose(self, data: Interactions) -> None:
@@ -124,25 +130,48 @@ class Run:
         plan = Plan.of(asked, Size.of(data.matrix))
         changes, checks = plan.wider, self.checkpoints.checks
         require_memory(with_settings(plan.start, changes), data.matrix, self.hardware.device)
+        sampled = 0
         if plan.searching:
-            validation = Validation(data.sample(plan.share, asked.seed), asked, plan.users)
-            if len(validation.users):
-                train = partial(self._train_candidate, validation.matrix)
-                chooser = Chooser(plan, asked.auto.given, validation, checks, train)
-                changes = chooser.run()
-                self._record(validation, dict(chooser.best["metrics"]))
+            proposal, sampled = self._proposal(plan, data) if plan.sampling else ({}, 0)
+            if chooser := self._chooser(plan, data, sampled):
+                changes = chooser.run(proposal)
+                self._record(chooser.validation, 1, dict(chooser.best["metrics"]))
         self.recipe = with_settings(plan.start, changes)
         self.epochs = self.recipe.epochs
         self.choice = {
             "budget": plan.budget,
-            "share": plan.share,
-            "candidates": [{key: c[key] for key in ("change", "kept", WATCHED)} for c in checks],
+            "candidates": [
+                {key: check[key] for key in ("change", "kept", WATCHED)}
+                | {"share": plan.share if number < sampled else 1}
+                for number, check in enumerate(checks)
+            ],
             "settings": decided(self.recipe),
         }
 
+    def _proposal(self, plan: Plan, data: Interactions) -> tuple[Changes, int]:
+        """What a search on a sample changes, and its number of candidates."""
+        items = int(Size.of(data.matrix).sampled(plan.share).items)
+        sample = data.sample(plan.share, self.recipe.seed).most_popular(items)
+        if not (chooser := self._chooser(plan.on_the_sample(), sample, fixed=_NOT_BY_SAMPLE)):
+            return {}, 0
+        chooser.run({})
+        return chooser.best["changes"], chooser.count
+
+    def _chooser(
+        self, plan: Plan, data: Interactions, earlier: int = 0, fixed: tuple[str, ...] = ()
+    ) -> Chooser | None:
+        """None, if the log has nothing to hold out."""
+        assert self.recipe.auto
+        validation = Validation(data, self.recipe, plan.users)
+        if not len(validation.users):
+            return None
+        train, given = partial(self._train_candidate, validation.matrix), self.recipe.auto.given
+        return Chooser(plan, given + fixed, validation, self.checkpoints.checks, train, earlier)
+
     def _train_candidate(self, matrix: sparse.csr_array, recipe: Recipe, name: str) -> Vectors:
         assert recipe.epochs
-        trainer, phase = Trainer(recipe, matrix, self.hardware), json.dumps(describe(recipe))
+        trainer = Trainer(recipe, matrix, self.hardware)
+        phase = json.dumps([matrix.nnz, describe(recipe)])
         self.checkpoints.restore(trainer, phase)
         for _ in trainer.run(recipe.epochs, recipe.schedule.decay):
             self.checkpoints.after_step(trainer, phase)
@@ -150,10 +179,15 @@ class Run:
         return trainer.vectors()
 
     def _record(
-        self, validation: Validation, metrics: dict[str, Any], curve: Iterable[Any] = ()
+        self,
+        validation: Validation,
+        share: float,
+        metrics: dict[str, Any],
+        curve: Iterable[Any] = (),
     ) -> None:
         popular = validation.check((Prior.of(validation.matrix),))
         self.validation = validation.describe() | {
+            "share": share,
             "groups": metrics.pop("groups"),
             "metrics": metrics,
             "popular_groups": popular.pop("groups"),
