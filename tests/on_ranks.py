@@ -110,6 +110,14 @@ def resumed():
     train("unbroken")
 
 
+def useless_test_log():
+    steps = []
+    try:
+        twinrec.fit("log.csv", test="log.csv", distributed=True, device="cpu", watch=steps.append)
+    except twinrec.TwinrecError as refusal:
+        Path(f"refusal{RANKS.rank}").write_text(f"after {len(steps)} steps: {refusal}")
+
+
 if __name__ == "__main__":
     with RANKS.joined(CPU):
         globals()[sys.argv[1]]()

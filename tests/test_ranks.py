@@ -1,6 +1,7 @@
 """Several ranks under torchrun, on the CPU."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -65,6 +66,13 @@ def test_three_ranks_save_one_ordinary_model(planted, catalog):
     assert model.titles("i3").item() == "Title 3"
     assert twinrec.update(model, planted.head(9)).evaluate(test)["recall@10"] > 0.9 * ours
     assert not list(Path("model").rglob("checkpoint*"))
+
+
+def test_every_rank_refuses_a_useless_test_log_before_training(planted):
+    planted.write_csv("log.csv")
+    run(PROGRAM, "useless_test_log")
+    for rank in 0, 1:
+        assert re.match("after 0 steps: .* were trained on", Path(f"refusal{rank}").read_text())
 
 
 def test_a_killed_rank_ends_the_job_and_resume_gives_the_unbroken_model(planted):

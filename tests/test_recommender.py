@@ -13,6 +13,7 @@ import pytest
 
 import twinrec
 from twinrec import TwinrecError
+from twinrec.recommender.contents import _SCORERS
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -91,12 +92,24 @@ def test_a_new_process_serves_the_same_lists_without_the_data_or_pytorch(planted
     assert printed == model.recommend("u1").write_csv()
 
 
-def test_a_model_of_format_version_1_opens_whole():
-    model = twinrec.load(FIXTURES / "model-v1")
-    expected = pl.read_csv(FIXTURES / "model-v1-lists.csv")
+def with_its_stored_lists(name):
+    model, expected = twinrec.load(FIXTURES / name), pl.read_csv(FIXTURES / f"{name}-lists.csv")
     lists = model.recommend(model.users, k=3)
     assert lists.drop("score").equals(expected.drop("score"))
     assert lists["score"].to_list() == pytest.approx(expected["score"].to_list(), abs=1e-5)
+    return model
+
+
+def test_a_blend_of_format_version_1_opens_whole():
+    model = with_its_stored_lists("blend-v1")
+    kinds = {type(scorer).__name__ for scorer in model.ranker.scorers}
+    assert kinds == set(_SCORERS)
+    assert model.recent.sum() > 0
+    assert len(twinrec.update(model, epochs=1, forget_users="u0").ranker.scorers) == 5
+
+
+def test_a_model_of_format_version_1_opens_whole():
+    model = with_its_stored_lists("model-v1")
     assert model.catalog["title"][0] == "Title of i0"
     assert (model.recipe["dim"], model.data["options"]) == (4, {"weight_col": "plays"})
     assert len(model.recommend(history=["i0"], k=2, approximate=True)) == 2
