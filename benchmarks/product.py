@@ -43,6 +43,7 @@ def time_python(folder, user, item):
     data = timed("read", twinrec.read, f"{folder}/log.parquet")
     timed("split", twinrec.split, data)
     timed("fit, itemknn", twinrec.fit, data, "itemknn")
+    timed("fit, an epoch of twincl", twinrec.fit, data, "twincl", epochs=1)
     model = timed("load", twinrec.load, f"{folder}/model")
     timed("recommend, the first call", model.recommend, user)
     timed("recommend", model.recommend, user)
@@ -55,6 +56,7 @@ def time_python(folder, user, item):
     timed("search, the first call", model.search, "1")
     timed("evaluate", model.evaluate, f"{folder}/test.parquet")
     timed("extend", model.extend, f"{folder}/news.parquet")
+    timed("update", twinrec.update, model, f"{folder}/news.parquet")
     timed("save", model.save, f"{folder}/copy")
     timed("export", model.export, f"{folder}/exported")
     return seconds
