@@ -151,6 +151,18 @@ def test_a_budget_too_small_for_an_epoch_cuts_it_and_the_histories():
     assert 1 / 64 < start.schedule.epoch_share < 0.5
 
 
+def test_the_summary_and_the_report_say_what_a_tiny_budget_bought(cli, planted):
+    planted.write_csv("log.csv")
+    said = " ".join(cli("train", "log.csv", "--budget", "0.1s", "--out", "model").out.split())
+    assert "With a budget of 0.1 s there is no room for a search" in said
+    cut = "--epochs", 2, "--set", "epoch_share=0.004"
+    said = cli("train", "log.csv", *cut, "--out", "model").out
+    assert "no room" not in said
+    assert "for 2 epochs cut to 0.4%" in said
+    cli("report", "model", "--out", "page.html")
+    assert "for 2 epochs cut to 0.4%" in Path("page.html").read_text("utf-8")
+
+
 def test_a_given_budget_also_pays_for_what_the_search_adds_to_the_final_run(parts, monkeypatch):
     made = plan(YELP, budget="2m")
     assert made.surcharge({}) == 0 < made.surcharge({"lightgcn.layers": 4})

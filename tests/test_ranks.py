@@ -15,7 +15,10 @@ from hypothesis import strategies as st
 import twinrec
 from twinrec import TwinrecError
 from twinrec.data.codes import Shard
+from twinrec.data.interactions import Report
 from twinrec.data.reading import read_shard
+from twinrec.nn.ranks import Ranks
+from twinrec.training.fitting import default_model
 from twinrec.training.sharding import require_shardable
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
@@ -120,6 +123,26 @@ def test_a_shard_reads_a_column_as_the_whole_log_does(write, number):
     options = {"weight_col": "amount"}
     part, whole = read_shard(log, options, Shard(number, 2)), twinrec.read(log, **options)
     assert set(part.to_frame().rows()) < set(whole.to_frame().rows())
+
+
+def test_the_shards_reports_add_up_to_the_logs(write):
+    rows = [
+        f"u{user},i{item},{'2024-01-02' * (user % 5 > 0)},{'2' * (user % 7 > 0)}\n"
+        for user in range(60)
+        for item in range(1 + user % 3)
+    ]
+    header = "user,item,date,amount\n"
+    log = write("".join([header, *rows, header, "NULL,i0,2024-01-02,1\nu1,,2024-01-02,1\n"]))
+    options = {"weight_col": "amount", "min_user": 2}
+    reports = [read_shard(log, options, Shard(number, 3)).report for number in range(3)]
+    whole = twinrec.read(log, **options).report.facts()
+    assert len(whole["notes"]) == 5
+    assert Report.of_shards(reports).facts() == whole
+
+
+def test_a_budget_on_ranks_asks_for_auto():
+    ranks = Ranks(0, 2)
+    assert (default_model(ranks, {}), default_model(ranks, {"budget": 5})) == ("twincl", "auto")
 
 
 def test_a_rank_with_no_user_says_so(write):

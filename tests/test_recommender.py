@@ -205,3 +205,11 @@ def test_an_edited_manifest_is_an_error(model, change, message):
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
     with pytest.raises(TwinrecError, match=message):
         twinrec.load("model")
+
+
+def test_a_column_that_items_share_is_not_their_title(planted, catalog):
+    shelves = twinrec.fit(planted, "popular", items=catalog.drop("title"))
+    assert shelves.titles("i3").item() == "i3"
+    assert "title" not in shelves.with_titles(shelves.recommend("u1"))
+    labels = catalog.select("item_id", "shelf", blurb="title")
+    assert twinrec.fit(planted, "popular", items=labels).titles("i3").item() == "Title 3"

@@ -153,7 +153,7 @@ def train(
 
     changes = settings_of(set, schedule=schedule, budget=budget, epochs=epochs, dim=dim, seed=seed)
     ranks = Ranks.of_torchrun()
-    recipe = resolve(model, config, changes, default_model(ranks))
+    recipe = resolve(model, config, changes, default_model(ranks, changes))
     folder = ModelFolder(out or "twinrec-model")
     folder.require_writable()
     if out is None and folder.manifest.exists():

@@ -51,13 +51,13 @@ def show_log(facts: dict[str, Any]) -> None:
 def show_summary(
     recipe: dict[str, Any], summary: dict[str, Any], console: Console, candidates: bool = True
 ) -> None:
+    from twinrec.recipes.schedules import length_in_words  # It brings PyTorch.
+
     name, validation, test = recipe["name"], summary["validation"], summary["test"]
     length = ""
     if recipe["encoder"]:
         chosen = ", chosen on validation data," if validation else ""
-        epochs = f"{summary['epochs']} epoch{'s' * (summary['epochs'] > 1)}"
-        if (share := recipe["schedule"]["epoch_share"]) < 1:
-            epochs = f"{share:.0%} of {epochs}"
+        epochs = length_in_words(summary["epochs"], recipe["schedule"])
         length = f" for {epochs}{chosen} on the {recipe['schedule']['name']} schedule"
     say(f"Trained {name}{length} in {summary['seconds']:.1f} s ({summary['device']}).", console)
     if choice := summary["auto"]:
@@ -110,7 +110,7 @@ def metric_rows(metrics: dict[str, float]) -> tuple[list[str], list[list[Any]]]:
 def _show_choice(
     recipe: dict[str, Any], choice: dict[str, Any], console: Console, candidates: bool
 ) -> None:
-    budget = f"a budget of {choice['budget']:.0f} s"
+    budget = f"a budget of {round(choice['budget'], 2):g} s"
     if candidates and choice["candidates"]:
         say(f"Tried with {budget}, each from the best before it:", console)
         rows = [
@@ -118,6 +118,8 @@ def _show_choice(
             for c in choice["candidates"]
         ]
         show_table(["change", "users", "ndcg@20", ""], rows, console)
+    elif choice["is_too_small"]:
+        say(f"With {budget} there is no room for a search; a larger --budget buys one.", console)
     losses, forms = (
         ", ".join(f"{each['type']} {each['weight']:g}" for each in recipe[parts] if each["weight"])
         for parts in ("objectives", "closed_forms")

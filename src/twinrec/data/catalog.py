@@ -48,11 +48,15 @@ def read_catalog(
 
 
 def title_column(catalog: pl.DataFrame) -> str | None:
-    """The column to show beside an id: one named like a title, or else the first of text."""
+    """The column to show beside an id: one named like a title, or else the first that names."""
     text = [name for name, dtype in catalog.schema.items() if dtype == pl.String]
     titles = [name for name in text if is_column_name(name, "title")]
     titles.sort(key=lambda name: plain(name) == "description")
-    return next(iter(titles + text), None)
+    # Most items have a name of their own, unlike a colour or a category.
+    naming = (
+        name for name in text if 2 * catalog[name].drop_nulls().n_unique() > catalog[name].count()
+    )
+    return titles[0] if titles else next(naming, None)
 
 
 def _with_ids(table: Table, log_column: str) -> pl.DataFrame:

@@ -138,8 +138,8 @@ class Events:
         if (weights := self._numbers("weight")) is not None:
             self._skip("negative quantity", weights < 0)
             self._skip("zero weight", weights == 0)
-            if missing := np.count_nonzero(np.isnan(weights) & self.keep):
-                self.report.notes.append(f"{missing:,} rows have no weight, and weigh 1")
+            missing = int(np.count_nonzero(np.isnan(weights) & self.keep))
+            self.report.tallies["{} rows have no weight, and weigh 1"] += missing
             self.amounts = np.nan_to_num(weights, nan=1)
 
     def _apply_ratings(self) -> None:

@@ -1,7 +1,10 @@
 """`Interactions`: a log as a sparse users × items matrix with its raw ids."""
 
 import hashlib
+from collections import Counter
 from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import or_
 from typing import Any, Self
 
 import numpy as np
@@ -28,7 +31,23 @@ class Report:
     skipped: dict[str, int] = field(default_factory=dict)  # Rows, by reason.
     events: dict[str, int] = field(default_factory=dict)  # Rows counted, by event type.
     notes: list[str] = field(default_factory=list)
+    tallies: Counter[str] = field(default_factory=Counter)  # Notes with a {} for their count.
     time_problem: str | None = None  # Why the time column cannot order the log.
+
+    @classmethod
+    def of_shards(cls, reports: list[Self]) -> Self:
+        """Each shard counts its own rows, but a plain note may come from all of them."""
+        counts: dict[str, Any] = {name: Counter() for name in ("skipped", "events", "tallies")}
+        for name, total in counts.items():
+            for report in reports:
+                total.update(getattr(report, name))
+        notes = list(reduce(or_, (Counter(report.notes) for report in reports)).elements())
+        return replace(reports[0], rows=sum(each.rows for each in reports), notes=notes, **counts)
+
+    def facts(self) -> dict[str, Any]:
+        facts = vars(self).copy()
+        counted = [note.format(f"{n:,}") for note, n in facts.pop("tallies").items() if n]
+        return facts | {"notes": self.notes + counted}
 
 
 @dataclass(frozen=True)
@@ -152,7 +171,7 @@ class Interactions:
             span = [str(np.datetime64(int(t) // 10**6, "s")) for t in (times.min(), times.max())]
         per_item = np.bincount(self.matrix.indices, minlength=self.matrix.shape[1])
         sizes = degree_facts(np.diff(self.matrix.indptr), per_item)
-        return {**sizes, "time_span": span, **vars(self.report)}
+        return {**sizes, "time_span": span, **self.report.facts()}
 
 
 def degree_facts(per_user: NDArray[np.integer], per_item: NDArray[np.integer]) -> dict[str, Any]:

@@ -91,8 +91,7 @@ def k_core(data: Interactions, min_user: int, min_item: int) -> Interactions:
                 f"--min-user {min_user} and --min-item {min_item} leave no pair; lower them"
             )
         data = data.select(keep)
-    if dropped := before - data.matrix.nnz:
-        data.report.notes.append(f"--min-user and --min-item dropped {dropped:,} pairs")
+    data.report.tallies["--min-user and --min-item dropped {} pairs"] += before - data.matrix.nnz
     return data
 
 
@@ -125,9 +124,8 @@ def _times(events: Events, keep: slice | NDArray[np.bool_]) -> NDArray[np.int64]
         times = np.where(times == NO_TIME, NO_TIME, (times - _SERIAL_OF_1970) * 86400)
     elif NO_TIME < latest < _SMALL_TIME:
         report.notes.append("its times are small numbers and not dates, so they give only an order")
-    missing = np.count_nonzero(times == NO_TIME)
-    if missing:
-        report.notes.append(f"{missing:,} rows have no time, and count as the oldest")
+    missing = int(np.count_nonzero(times == NO_TIME))
+    report.tallies["{} rows have no time, and count as the oldest"] += missing
     return None if missing == len(times) else times
 
 

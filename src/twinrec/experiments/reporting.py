@@ -12,6 +12,7 @@ from twinrec.experiments.page import Page, Plot, Sample, Section, Table
 from twinrec.experiments.sections import number, titled
 from twinrec.experiments.writing import require_libraries, write_page
 from twinrec.files import explaining_failure
+from twinrec.recipes.schedules import length_in_words
 from twinrec.recommender.model import Recommender, load
 from twinrec.recommender.storage import is_report
 from twinrec.training.length import WATCHED
@@ -81,7 +82,8 @@ def _page(model: Recommender, summary: dict[str, Any], users: int) -> Page:
     if users:
         text = "From the least active user to the most active."
         parts.append(Section("Sample users", text, samples=_samples(model, users)))
-    length = f" for {summary['epochs']} epochs" if summary["epochs"] else ""
+    epochs = summary["epochs"]
+    length = f" for {length_in_words(epochs, model.recipe['schedule'])}" if epochs else ""
     method = (
         f"Trained{length} in {summary['seconds']:,.1f} s on {data['pairs']:,} pairs of "
         f"{data['users']:,} users and {data['items']:,} items from {data['source']}."

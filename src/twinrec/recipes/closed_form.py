@@ -50,7 +50,7 @@ class ItemKNN(ClosedForm):
     history: int = Field(
         default=LONGEST_HISTORY,
         ge=2,
-        description="A longer one is sampled down to about this many items.",
+        description="A user's history of more items is sampled down to about this many.",
     )
     popularity: PopularityPower = 0
 

@@ -62,8 +62,9 @@ def resolve(
         recipe, {k: v for k, v in from_file.items() if k not in changes} | changes
     )
     if "budget" in changes and changed.epochs:
+        where = f" in {config}" * ("epochs" in from_file and "epochs" not in changes)
         raise TwinrecError(
-            "--budget buys a search, and with epochs set there is none; give only one"
+            f"--budget buys a search, and with epochs set{where} there is none; give only one"
         )
     return changed
 

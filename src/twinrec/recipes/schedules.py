@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
@@ -46,7 +46,7 @@ class Schedule(Part):
         default=None, ge=1, description="Pairs that earn a step, so that a small log takes fewer."
     )
     epoch_share: float = Field(
-        default=1, gt=0, le=1, description="The share of its steps after which an epoch ends."
+        default=1, gt=0, le=1, description="Cuts each epoch to this share of its steps, rounded up."
     )
     denoise: float = Field(
         default=0, ge=0, description="Filters the trained table, for strangers' sake. 0 is none."
@@ -87,6 +87,12 @@ FAST = Schedule(
     step_size=8192,
     patience=128,
 )
+
+
+def length_in_words(epochs: int, schedule: dict[str, Any]) -> str:
+    """`schedule` is as a saved model describes it."""
+    share: float = schedule["epoch_share"]
+    return f"{epochs} epoch{'s' * (epochs > 1)}" + f" cut to {100 * share:.3g}%" * (share < 1)
 
 
 def schedule_named(name: str) -> Schedule:

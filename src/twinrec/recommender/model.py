@@ -178,7 +178,7 @@ class Recommender(Contents):
 
     def with_titles(self, frame: pl.DataFrame) -> pl.DataFrame:
         """The frame with a title after its `item_id`, if the model has titles."""
-        if "item_id" not in frame or self.catalog is None or title_column(self.catalog) is None:
+        if "item_id" not in frame or self._title_column is None:
             return frame
         places = pl.Series(self.item_ids.find(frame["item_id"])).set(
             frame["item_id"].is_null(), None
@@ -291,9 +291,13 @@ class Recommender(Contents):
         return first.to_frame().hstack(others, in_place=True)
 
     @cached_property
+    def _title_column(self) -> str | None:
+        return None if self.catalog is None else title_column(self.catalog)
+
+    @cached_property
     def _titles(self) -> pl.Series:
         ids = self.items.cast(pl.String).rename("title")
-        if self.catalog is None or (column := title_column(self.catalog)) is None:
+        if self.catalog is None or (column := self._title_column) is None:
             return ids
         return self.catalog[column].replace("", None).fill_null(ids).rename("title")
 

@@ -76,7 +76,7 @@ def fit(
     started = time.monotonic()
     reading = Reading.taken_from(options)
     ranks = Ranks.of_torchrun() if distributed else ALONE
-    recipe = resolve(model, config, options, default=default_model(ranks))
+    recipe = resolve(model, config, options, default=default_model(ranks, options))
     hardware = Hardware.choose(device, precision, ranks)
     folder = None if out is None else ModelFolder(out)
     if folder:
@@ -127,8 +127,9 @@ def fit(
     return trained
 
 
-def default_model(ranks: Ranks) -> str:
-    return DEFAULT_MODEL if ranks.count == 1 else PAPER_MODEL
+def default_model(ranks: Ranks, changes: dict[str, Any]) -> str:
+    """A budget asks for `auto`, which several ranks then refuse by name."""
+    return DEFAULT_MODEL if ranks.count == 1 or "budget" in changes else PAPER_MODEL
 
 
 def _held_out(test: Interactions, data: Interactions, ranks: Ranks) -> HeldOut | None:

@@ -140,6 +140,7 @@ class Run:
         self.epochs = self.recipe.epochs
         self.choice = {
             "budget": plan.budget,
+            "is_too_small": not plan.searching and not asked.epochs,
             "candidates": [
                 {key: check[key] for key in ("change", "kept", WATCHED)}
                 | {"share": plan.share if number < sampled else 1}

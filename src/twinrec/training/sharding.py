@@ -2,7 +2,6 @@
 
 import hashlib
 import tempfile
-from collections import Counter
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,7 +15,7 @@ from scipy import sparse
 
 from twinrec.data.codes import Shard, merge_ids
 from twinrec.data.ids import Ids
-from twinrec.data.interactions import Interactions, degree_facts
+from twinrec.data.interactions import Interactions, Report, degree_facts
 from twinrec.data.reading import read_shard
 from twinrec.errors import TwinrecError
 from twinrec.nn.network import Encoder
@@ -71,17 +70,12 @@ def whole_facts(data: Interactions, ranks: Ranks) -> dict[str, Any]:
         return facts
     per_user = np.concatenate(ranks.each(np.diff(data.matrix.indptr)))
     per_item = torch.tensor(np.bincount(data.matrix.indices, minlength=len(data.item_ids)))
-    each = ranks.each(facts.copy())
+    each = ranks.each(facts)
     times = sorted(time for one in each for time in one["time_span"] or ())
-    for kind in "skipped", "events":
-        counts: Counter[str] = Counter()
-        for one in each:
-            counts.update(one[kind])
-        facts[kind] = dict(counts)
     fingerprints = "".join(one["fingerprint"] for one in each)
     return facts | {
         **degree_facts(per_user, ranks.sum_(per_item).numpy()),
-        "rows": sum(one["rows"] for one in each),
+        **Report.of_shards(ranks.each(data.report)).facts(),
         "time_span": [times[0], times[-1]] if times else None,
         "fingerprint": hashlib.sha256(fingerprints.encode()).hexdigest(),
     }
