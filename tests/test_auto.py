@@ -180,6 +180,7 @@ def test_a_large_log_is_searched_on_a_sample():
     made = plan(Size(2e6, 3e5, 5e7, 60))
     assert made.sampling
     assert made.share < 1
+    assert not plan(YELP, budget="2m").sampling  # It affords five candidates on the whole log.
 
 
 def test_a_sample_proposes_and_the_whole_log_decides_and_a_resumed_search_agrees(

@@ -19,7 +19,8 @@ _WIDE_DIMS = (512, 256, 128)
 _FINAL_SHARE = 1 / 3  # Of the budget, for a table wider than the search's.
 _STEPS, _EPOCHS = 160, (6, 40)  # A first length: this many steps, within these epochs.
 _WIDE_EPOCHS = 4 / 3
-_CANDIDATES = 6  # The search starts on a sample, if it could not train this many on all users.
+_CANDIDATES = 4  # The search starts on a sample, if it could not train this many on all users.
+_CANDIDATES_ON_A_SAMPLE = 6
 _LEAST_SEARCH, _SEARCH_A_PAIR = 2, 3e-3  # Seconds. More than this would only fit a log's noise.
 FIRST_ROUNDS = 3  # Of scoring, for the first candidate.
 _SMALLEST_SAMPLE = 200_000  # Pairs.
@@ -128,12 +129,12 @@ class Plan:
         if (first := size.first_candidate(start, users)) > left:
             return cls(budget, _within(budget, changed(start, wider), size, changed), {})
         bound = size if is_given else None
-        if _CANDIDATES * size.candidate(start, users) > left:
+        if first + (_CANDIDATES - 1) * size.candidate(start, users) > left:
             # A sample's items have less evidence, which makes softer settings and smoother scorers
             # look better than they are. So it only proposes, and the whole log decides.
             share, spare = 0.5, left - 2 * first
             while size.pairs * share >= _SMALLEST_SAMPLE:
-                if _CANDIDATES * size.sampled(share).candidate(start, users) <= spare:
+                if _CANDIDATES_ON_A_SAMPLE * size.sampled(share).candidate(start, users) <= spare:
                     return cls(budget, start, wider, 2 * first, users, spare, share, bound)
                 share /= 2
         return cls(budget, start, wider, left, users, size=bound)
