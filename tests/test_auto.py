@@ -146,7 +146,7 @@ def test_a_plan_keeps_to_its_budget_unless_nothing_is_left_to_give_up(
 
 
 def test_a_budget_too_small_for_an_epoch_cuts_it_and_the_histories():
-    start = plan(Size(316_680, 380_480, 12_400_000, 106), budget="15s").start
+    start = plan(Size(316_680, 380_480, 12_400_000, 106), budget="20s").start
     assert (start.epochs, start.closed_forms[0].history) == (1, 50)
     assert 1 / 64 < start.schedule.epoch_share < 0.5
 
@@ -170,6 +170,11 @@ def test_a_given_budget_also_pays_for_what_the_search_adds_to_the_final_run(part
 
     monkeypatch.setattr(Plan, "surcharge", lambda _, changes: 99 * len(changes))
     assert len(twinrec.fit(parts[0], budget="9s").summary["auto"]["candidates"]) == 1
+
+
+def test_work_past_the_cache_is_dearer():
+    recipe, large = plan(YELP).start, Size(*(10 * each for each in YELP[:3]), YELP.history)
+    assert 12 < large.training(recipe) / YELP.training(recipe) < 15
 
 
 def test_a_tiny_log_does_not_use_up_a_large_budget():

@@ -24,6 +24,7 @@ _CANDIDATES_ON_A_SAMPLE = 6
 _LEAST_SEARCH, _SEARCH_A_PAIR = 2, 3e-3  # Seconds. More than this would only fit a log's noise.
 FIRST_ROUNDS = 3  # Of scoring, for the first candidate.
 _SMALLEST_SAMPLE = 200_000  # Pairs.
+_NODES_IN_CACHE = 100_000
 _PAIRS_AN_ITEM = 30  # In a sample.
 # What a budget too small for a search gives up, in order.
 _SAVINGS: tuple[dict[str, Any], ...] = (
@@ -52,6 +53,11 @@ class Size(NamedTuple):
         items = min(self.items, self.pairs * share / _PAIRS_AN_ITEM)
         return Size(self.users * share, items, self.pairs * share, self.history)
 
+    @property
+    def slowness(self) -> float:
+        """Rows that miss the cache cost more. Fitted to logs of 700,000 and 2.3 million nodes."""
+        return math.pow(max((self.users + self.items) / _NODES_IN_CACHE, 1), 0.14)
+
     def training(self, recipe: Recipe) -> float:
         losses = math.pow(sum(bool(each.weight) for each in recipe.objectives), 0.9)
         product: float = 0.13e-9 * self.pairs * getattr(recipe.encoder, "layers", 0)
@@ -59,7 +65,7 @@ class Size(NamedTuple):
         steps = len(recipe.schedule.steps(int(self.pairs)))
         pairs = self.pairs * recipe.schedule.epoch_share
         epoch = steps * step + 6e-9 * pairs * (recipe.dim + 32) * losses
-        return (recipe.epochs or 1) * epoch
+        return (recipe.epochs or 1) * epoch * self.slowness
 
     def fitting(self, form: ClosedForm) -> float:
         if isinstance(form, LowRank):
@@ -67,7 +73,8 @@ class Size(NamedTuple):
         if not isinstance(form, ItemKNN):
             return 0
         products = min(self.pairs * min(self.history, form.history), self.users * form.history**2)
-        return 0.1e-6 * self.pairs + 2.5e-9 * products + 6e-9 * min(products, self.items**2)
+        work = 0.1e-6 * self.pairs + 2.5e-9 * products + 6e-9 * min(products, self.items**2)
+        return work * self.slowness
 
     def delivering(self, recipe: Recipe) -> float:
         """All of a final run, with reading the log and saving the model."""
@@ -106,8 +113,8 @@ class Plan:
     @classmethod
     def of(cls, recipe: Recipe, size: Size) -> Self:
         assert recipe.auto
-        budget, given = recipe.auto.budget or default_budget(size.pairs), recipe.auto.given
-
+        budget = recipe.auto.budget or default_budget(size.pairs) * size.slowness
+        given = recipe.auto.given
         changed, is_given = partial(_changed, given), bool(recipe.auto.budget)
         recipe = changed(recipe, _first_settings(size))
         if recipe.epochs:
