@@ -28,6 +28,7 @@ SECTIONS = {
     "index": shipping.index_figures,
     "scale": scale.figures,
     "large": scale.large_figures,
+    "large-budgets": scale.budget_figures,
     "ranks": scale.rank_figures,
     "gpu": gpu.figures,
     "product": product.figures,

@@ -6,12 +6,13 @@ import time
 from pathlib import Path
 
 from harness import Figure, command, in_a_new_process, python
-from training import CONFIG
+from training import CONFIG, textbook_step
 
 LOGS = Path(__file__).parents[1] / "build/logs"
 # Users, items and events. A few percent of the events repeat a pair.
 SIZES = {"ten-times": (316_680, 380_480, 12_800_000), "large": (2_000_000, 300_000, 50_000_000)}
 _TASTES, _TIMED_STEPS = 200, 6
+_BUDGETS_STEP = 1.7  # Seconds of a textbook step, on the machine that a budget is stated for.
 _TORCHRUN = "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"
 
 
@@ -109,6 +110,17 @@ def large_figures(folder):
     yield Figure(
         "50 million events: lists in the planted tastes", share, 0.9, detail="chance: 0.015"
     )
+
+
+def budget_figures(folder):
+    for name, budget in ("yelp2018", 30), ("ten-times", 30), ("ten-times", 120), ("large", 300):
+        allowed = budget * textbook_step() / _BUDGETS_STEP
+        options = "--budget", f"{budget}s", "--device", "cpu", "--out", folder / "model"
+        run = command("train", log(name), *options)
+        detail = f"{run.seconds:.0f} s of {allowed:.0f} s; {run.gigabytes:.1f} GB"
+        yield Figure(
+            f"{name}, {budget} s: share of the budget", run.seconds / allowed, detail=detail
+        )
 
 
 class _Enough(Exception):
