@@ -73,7 +73,8 @@ def time_steps(device="cuda"):
 
     data = twinrec.read("yelp2018")
     trainer = Trainer(twinrec.preset("twincl", "paper"), data.matrix, Hardware.choose(device))
-    steps, pairs = trainer.run(1, decay=False), torch.as_tensor(data.matrix.nonzero()).long()
+    steps = trainer.run(1, decay=False)
+    pairs = torch.stack([torch.as_tensor(ids) for ids in data.matrix.nonzero()]).long()
     pairs = (pairs + torch.tensor([[0], [len(data.user_ids)]])).to(device)
     model = textbook.TwinCL(
         data.matrix, 0.01 * torch.randn(sum(data.matrix.shape), 64, device=device)
