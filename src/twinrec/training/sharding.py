@@ -70,14 +70,14 @@ def whole_facts(data: Interactions, ranks: Ranks) -> dict[str, Any]:
         return facts
     per_user = np.concatenate(ranks.each(np.diff(data.matrix.indptr)))
     per_item = torch.tensor(np.bincount(data.matrix.indices, minlength=len(data.item_ids)))
-    each = ranks.each(facts)
-    times = sorted(time for one in each for time in one["time_span"] or ())
-    fingerprints = "".join(one["fingerprint"] for one in each)
+    own = data.report, facts["time_span"], facts["fingerprint"]
+    reports, spans, fingerprints = zip(*ranks.each(own), strict=True)
+    times = sorted(time for span in spans for time in span or ())
     return facts | {
         **degree_facts(per_user, ranks.sum_(per_item).numpy()),
-        **Report.of_shards(ranks.each(data.report)).facts(),
+        **Report.of_shards(list(reports)).facts(),
         "time_span": [times[0], times[-1]] if times else None,
-        "fingerprint": hashlib.sha256(fingerprints.encode()).hexdigest(),
+        "fingerprint": hashlib.sha256("".join(fingerprints).encode()).hexdigest(),
     }
 
 
